@@ -81,6 +81,9 @@ class Provider(ABC):
     async def delete(self, owner: Owner) -> None:
         """Deletes everything that was made for `owner.identity`, even half-made. Absence is success."""
 
+    def forget(self, owner: Owner) -> None:  # noqa: B027
+        """This process no longer looks after the Service, so drop what is kept in memory for it. No I/O."""
+
     @abstractmethod
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
         """The owner of each load balancer of this cluster and class."""

@@ -14,6 +14,7 @@ from lbsync.util.booleans import parse_bool
 DEFAULT_CLASS = "lbsync.io/lb"
 PREFIX = "lbsync.io/"
 ATTACH = f"{PREFIX}attach"
+ATTACH_DESPITE = f"{PREFIX}attach-despite"
 RECORD_PREFIX = f"{PREFIX}record-"
 HEALTH_CHECK = f"{PREFIX}health-check"
 PROXY_PROTOCOL = f"{PREFIX}proxy-protocol"
@@ -37,6 +38,7 @@ class ServiceOptions(Struct, frozen=True, kw_only=True):
     paused: bool = False
     attach: str | None = None
     attach_class: str = DEFAULT_CLASS
+    attach_despite: tuple[str, ...] = ()
     max_shrink: Amount | None = None
     hosts_only: bool | None = None
     health_check: str | None = None
@@ -136,6 +138,13 @@ ANNOTATIONS = (
         _word,
         "a load balancer class",
         f"Picks the instance of lbsync that attaches. The default is `{DEFAULT_CLASS}`.",
+    ),
+    Annotation(
+        ATTACH_DESPITE,
+        "attach_despite",
+        lambda text: tuple(_word(name.strip()) for name in text.split(",")),
+        "names with commas between them, such as shared-pool,source-ranges",
+        "Attaches in spite of the hazards that an `AttachRefused` Event names.",
     ),
     Annotation(
         PROXY_PROTOCOL,

@@ -52,6 +52,8 @@ class HealthCheck(Struct, frozen=True):
 
     port: int
     path: str = "/healthz"
+    protocol: str = "HTTP"
+    """What an attached load balancer speaks there, if it is not plain HTTP or TCP: HTTPS, HTTP2, GRPC..."""
 
 
 class Health(StrEnum):
@@ -87,6 +89,8 @@ class BalancerSpec(Struct, frozen=True, kw_only=True):
     """Only under `--standby-sync`: this replica does not lead, so it must not choose an address."""
     port_names: Mapping[str, int] = {}
     """The Service's named ports, for annotations that refer to a port by name."""
+    ip_mode_works: bool = True
+    """False before Kubernetes 1.30: pods then bypass the load balancer at any IP that is published."""
 
 
 class Ingress(Struct, frozen=True, kw_only=True):
@@ -118,6 +122,13 @@ class Balancer(Struct, frozen=True, kw_only=True):
     """By target ID. The health of a target that is left out is unknown."""
     passthrough: bool = False
     """Packets reach the node still addressed to `ingress`, so fill that in when attached too."""
+    blind_check: bool = False
+    """Its check cannot tell a Local Service's hosts from other nodes, so only the hosts may be members."""
+    hazards: Mapping[str, str] = {}
+    """When attached: why a write would harm others, as a sentence under a short name like `shared-pool`.
+
+    lbsync starts on such a pool only if `lbsync.io/attach-despite` lists each name, and never empties it.
+    """
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -146,6 +157,10 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     """The longest from a target's first failing check until it gets no new connections."""
     stop_seconds: float = 0
     """The longest from a target's removal until it gets no new connections."""
+    read_lag: float = 5
+    """The longest that a read may fail to show a write that has returned."""
+    fails_open: bool = False
+    """While no member is healthy, all of them get traffic."""
     drains_at_once: bool = False
     """A removal is cheap, and stops new connections at once while open ones go on.
 
