@@ -19,7 +19,8 @@ RUN pip wheel --no-deps --no-build-isolation --wheel-dir /wheels . \
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/lbsync /opt/lbsync
-ENV PATH=/opt/lbsync/bin:$PATH PYTHONUNBUFFERED=1
+# /dev/shm can be written under a read-only root, and unlike an emptyDir it does not stop `kubectl drain`.
+ENV PATH=/opt/lbsync/bin:$PATH PYTHONUNBUFFERED=1 TMPDIR=/dev/shm
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 10270

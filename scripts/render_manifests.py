@@ -30,7 +30,8 @@ def render(mode: str) -> str:
         "credentials.secretName=lbsync-credentials",
         "credentials.optional=true",
     )
-    command = [binary("helm"), "template", "lbsync", CHART, "--namespace=lbsync", f"--set={','.join(values)}"]
+    command = [binary("helm"), "template", "lbsync", CHART, "--namespace=lbsync", "--no-hooks"]
+    command.append(f"--set={','.join(values)}")
     lines = subprocess.check_output(command, text=True, env=isolated_env()).splitlines(keepends=True)
     return _HEAD + "".join(line for line in lines if line.strip() and not line.lstrip().startswith(_LEFT_OUT))
 

@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # For people who run `status`, `history`, `doctor` and the other commands that only look. It is bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -42,16 +42,13 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
-    resources: [nodes, services, events]
-    verbs: [list]
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
+    resources: [nodes, services, pods, events]
     verbs: [list]
   - apiGroups: [apps]
-    resources: [daemonsets, deployments, statefulsets]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -63,13 +60,15 @@ rules:
     resources: [leases]
     resourceNames: [lbsync-d84320750d]
     verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbsync-d84320750d]
+    verbs: [get, list]
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [lbsync-handover-d84320750d]
     verbs: [get]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -78,7 +77,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [nodes, services]
@@ -99,7 +98,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -117,7 +116,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 # Empty, not absent, so that applying this over a live install takes the Lease away.
 rules: []
 ---
@@ -129,7 +128,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -147,7 +146,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   # A replica that is not ready is the one whose metrics matter most.
@@ -168,7 +167,7 @@ metadata:
   labels:
     app.kubernetes.io/name: lbsync
     app.kubernetes.io/instance: "lbsync"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   strategy:
@@ -210,13 +209,17 @@ spec:
           operator: Exists
       containers:
         - name: lbsync
-          image: "lbsync:0.2.0"
+          image: "lbsync:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
             - --dry-run
             - --load-balancer-class=lbsync.io/lb
             - --http-address=:10270
+          env:
+            # For the commands, when they are run with `kubectl exec`.
+            - name: LBSYNC_LEADER_ELECT_NAMESPACE
+              value: "lbsync"
           envFrom:
             - secretRef:
                 name: "lbsync-credentials"
@@ -224,18 +227,16 @@ spec:
           ports:
             - name: http
               containerPort: 10270
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 60
+          # Each probe that fails is a Warning, so the first ones wait until an ordinary start is over.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
+            initialDelaySeconds: 60
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: http}
+            initialDelaySeconds: 10
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
@@ -243,7 +244,7 @@ spec:
               memory: 1Gi
             requests:
               cpu: 100m
-              memory: 128Mi
+              memory: 150Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -251,15 +252,11 @@ spec:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            - name: tmp
-              mountPath: /tmp
             - name: credentials
               mountPath: /etc/lbsync/credentials
               readOnly: true
+      # No emptyDir: a plain `kubectl drain` refuses a node that has a pod with one.
       volumes:
-        - name: tmp
-          emptyDir:
-            sizeLimit: 64Mi
         - name: credentials
           secret:
             secretName: "lbsync-credentials"

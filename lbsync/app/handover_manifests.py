@@ -1,54 +1,97 @@
 """What a cluster needs for handover when the controller runs outside it. The chart makes the same objects."""
 
+import json
 from base64 import b64encode
+from copy import deepcopy
 from typing import Any
 
+from lbsync.app.rights import Manifest, Need, Place, grants
 from lbsync.core.handover.marks import OPT_IN_LABEL, SENTINEL_NAMESPACE_ANNOTATION, HandoverNames
-from lbsync.core.handover.requests import REPLICA_SET_USERS, WEBHOOK_PATH, WEBHOOK_TIMEOUT
+from lbsync.core.handover.requests import CONTROLLER_USERS, WEBHOOK_PATH, WEBHOOK_TIMEOUT
 from lbsync.engine.options import HandoverOptions
+from lbsync.kube.access import Access
+from lbsync.kube.client import ApiWriter, connect
 from lbsync.kube.sentinel_pod import sentinel_spec
 
-Manifest = dict[str, Any]
+_API = "admissionregistration.k8s.io/v1"
 
 
 def manifests(
-    class_name: str, url: str, token: str, authority: bytes, sentinel_namespace: str
+    class_name: str, url: str, token: str, authority: bytes, options: HandoverOptions, own_namespace: str
 ) -> list[Manifest]:
-    names = HandoverNames(class_name)
+    names, sentinels = HandoverNames(class_name), options.sentinel_namespace
     client = {"url": f"{url}{WEBHOOK_PATH}{token}", "caBundle": b64encode(authority).decode()}
-    users = ", ".join(f'"{user}"' for user in REPLICA_SET_USERS)
-    only_replica_sets = {
-        "name": "replicaset-controller",
-        "expression": f"request.userInfo.username in [{users}]",
-    }
-    configuration: Manifest = {
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": names.configuration},
-        "webhooks": [
-            _webhook("evictions", client, "CREATE", "pods/eviction"),
-            _webhook("deletions", client, "DELETE", "pods") | {"matchConditions": [only_replica_sets]},
-        ],
-    }
-    if not sentinel_namespace:
-        return [configuration]
-    configuration["metadata"]["annotations"] = {SENTINEL_NAMESPACE_ANNOTATION: sentinel_namespace}
-    return [*_sentinel_owners(names.owner, sentinel_namespace), configuration]
+    places = {Place.OWN: [own_namespace], Place.HANDOVER: options.namespaces, Place.SENTINELS: [sentinels]}
+    needs = [Need.HANDOVER, Need.HOLD_NODES] if sentinels else [Need.HANDOVER]
+    return [
+        *(_sentinel_owners(names.owner, sentinels) if sentinels else ()),
+        *grants(names.configuration, class_name, needs, places),
+        *_configurations(names, client, options),
+    ]
 
 
-def _webhook(name: str, client: Manifest, operation: str, resource: str) -> Manifest:
-    return {
-        "name": f"{name}.handover.lbsync.io",
-        "clientConfig": dict(client),
-        "rules": [
-            {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
-        ],
-        "namespaceSelector": {"matchLabels": {OPT_IN_LABEL: "enabled"}},
-        "failurePolicy": "Ignore",
-        "timeoutSeconds": WEBHOOK_TIMEOUT,
-        "sideEffects": "NoneOnDryRun",
-        "admissionReviewVersions": ["v1"],
-    }
+async def register(access: Access, class_name: str, token: str, authority: bytes) -> None:
+    """Completes the configurations of a chart that could not read the user's Secret."""
+    names = HandoverNames(class_name)
+    client = {"service": {"path": WEBHOOK_PATH + token}, "caBundle": b64encode(authority).decode()}
+    async with connect(access) as connection:
+        for each in _configurations(names, client, HandoverOptions()):
+            resource = each["kind"].lower() + "s"
+            patch = {
+                "webhooks": [{"name": hook["name"], "clientConfig": client} for hook in each["webhooks"]]
+            }
+            path, kind = (
+                f"/apis/{_API}/{resource}/{names.configuration}",
+                "application/strategic-merge-patch+json",
+            )
+            await ApiWriter(connection, None).send("PATCH", path, f"patch {resource}", patch, kind)
+
+
+def _configurations(names: HandoverNames, client: Manifest, options: HandoverOptions) -> list[Manifest]:
+    selector: Manifest = {"matchLabels": {OPT_IN_LABEL: "enabled"}}
+    if options.namespaces:
+        listed = [*options.namespaces, *filter(None, [options.sentinel_namespace])]
+        selector["matchExpressions"] = [
+            {"key": "kubernetes.io/metadata.name", "operator": "In", "values": listed}
+        ]
+
+    def webhook(name: str, operation: str, group: str, resource: str, **rest: Any) -> Manifest:
+        rule = {
+            "apiGroups": [group],
+            "apiVersions": ["v1"],
+            "operations": [operation],
+            "resources": [resource],
+        }
+        return {
+            "name": f"{name}.handover.lbsync.io",
+            "clientConfig": deepcopy(client),  # or the YAML would have anchors
+            "rules": [rule],
+            "namespaceSelector": deepcopy(selector),
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": WEBHOOK_TIMEOUT,
+            "sideEffects": "NoneOnDryRun",
+            "admissionReviewVersions": ["v1"],
+        } | rest
+
+    def configuration(kind: str, *webhooks: Manifest) -> Manifest:
+        annotations = {"admissions.enforcer/disabled": "true"}  # or AKS edits the selectors
+        if options.sentinel_namespace:
+            annotations[SENTINEL_NAMESPACE_ANNOTATION] = options.sentinel_namespace
+        metadata = {"name": names.configuration, "annotations": annotations}
+        return {"apiVersion": _API, "kind": kind, "metadata": metadata, "webhooks": list(webhooks)}
+
+    by_controller = f"request.userInfo.username in {json.dumps(sorted(CONTROLLER_USERS))}"
+    annotated = f'has(object.metadata.annotations) && "{names.terminating}" in object.metadata.annotations'
+    evictions = webhook("evictions", "CREATE", "", "pods/eviction")
+    deletions = webhook("deletions", "DELETE", "", "pods")
+    deletions["matchConditions"] = [{"name": "workload-controllers", "expression": by_controller}]
+    slices = webhook("endpointslices", "UPDATE", "discovery.k8s.io", "endpointslices", sideEffects="None")
+    slices["matchConditions"] = [{"name": "in-a-handover", "expression": annotated}]
+    slices["reinvocationPolicy"] = "IfNeeded"
+    return [
+        configuration("MutatingWebhookConfiguration", slices),
+        configuration("ValidatingWebhookConfiguration", evictions, deletions),
+    ]
 
 
 def _sentinel_owners(name: str, namespace: str) -> list[Manifest]:

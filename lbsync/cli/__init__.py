@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import click
 
 from lbsync.cli import (
+    account,
     completion,
     doctor,
     explain,
@@ -31,7 +32,10 @@ _SECTIONS = {
         *(explain.command, preflight.command, doctor.command),
     ),
     "Operate": (run.command, wait_drained.command),
-    "Set up": (handover_setup.command, verify_provider.command, uninstall.command, completion.command),
+    "Set up": (
+        *(account.command, handover_setup.command, verify_provider.command),
+        *(uninstall.command, completion.command),
+    ),
 }
 _EXAMPLES = """\b
 Examples:

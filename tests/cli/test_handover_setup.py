@@ -21,9 +21,10 @@ async def test_it_fills_the_folder_once_and_prints_the_same_again(tmp_path):
     assert {path.name: path.stat().st_mode & 0o777 for path in folder.iterdir()} == dict.fromkeys(
         ("tls.crt", "tls.key", "token"), 0o600
     )
-    (configuration,) = yaml.safe_load_all(first.stdout)
+    webhooks = [hook for each in yaml.safe_load_all(first.stdout) for hook in each.get("webhooks", ())]
+    assert len(webhooks) == 3
     token = (folder / "token").read_text().strip()
-    for webhook in configuration["webhooks"]:
+    for webhook in webhooks:
         assert webhook["failurePolicy"] == "Ignore"
         assert webhook["clientConfig"]["url"] == f"https://lb.example:10271/admit/{token}"
         assert base64.b64decode(webhook["clientConfig"]["caBundle"]) == (folder / "tls.crt").read_bytes()

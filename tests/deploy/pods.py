@@ -52,8 +52,8 @@ class ChartPods(NoProcesses):
         folder.mkdir()
         ports = self._ports[name] = {port["name"]: free_port() for port in main["ports"]}
         here = {f"=:{port['containerPort']}": f"=127.0.0.1:{ports[port['name']]}" for port in main["ports"]}
-        mounts = {mount["name"]: mount["mountPath"] for mount in main["volumeMounts"]}
-        for volume in pod["spec"]["volumes"]:
+        mounts = {mount["name"]: mount["mountPath"] for mount in main.get("volumeMounts", ())}
+        for volume in pod["spec"].get("volumes", ()):
             for source in volume.get("projected", {}).get("sources", ()):
                 here[f"={mounts[volume['name']]}"] = f"={folder}"
                 secret = await self._cluster.get("Secret", source["secret"]["name"], "lbsync")

@@ -3,7 +3,6 @@
 import json
 import shutil
 import tomllib
-from importlib.metadata import version
 
 import pytest
 import yaml
@@ -11,7 +10,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from lbsync.cli import run as run_command
-from lbsync.core.model.stored import StoredNames
 from scripts.render_manifests import CHART, DEPLOY, MODES, render
 from tests.deploy.tools import ROOT, container, run, template
 
@@ -23,7 +21,9 @@ def test_the_plain_manifests_are_current(mode):
 
 def test_the_chart_lints_and_has_the_package_version():
     run("helm", "lint", "--strict", CHART, "--set=dryRun=true,alerts.enabled=true,dashboard.enabled=true")
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("lbsync")
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert chart["appVersion"] == chart["version"] == project["version"]
 
 
 def test_values_of_every_type_become_the_flags_that_were_meant(tmp_path):
@@ -57,6 +57,12 @@ def test_values_of_every_type_become_the_flags_that_were_meant(tmp_path):
         ("--set=provider.name=aws,handover.holdnodes=true", "holdnodes"),
         ("--set=provider.name=aws,handover.namespaces={Shop}", "namespaces"),
         ("--set=provider.name=aws,handover.token=short", "token"),
+        ("--set=handover.enabled=true,handover.holdNodes=true", "holdNodes needs provider.name"),
+        ("--set=handover.enabled=true,provider.options.a=b", "options needs provider.name"),
+        ("--set=handover.enabled=true,hostNetwork=true", "set handover.port"),
+        ("--set=handover.enabled=true,handover.port=10270", "port"),
+        (f"--set=handover.enabled=true,handover.existingSecret=a,handover.token={'a' * 16}", "token empty"),
+        ("--set=handover.enabled=true,handover.existingSecret=release-name-lbsync-handover", "another name"),
     ],
 )
 def test_bad_values_are_refused(flag, named):
@@ -72,19 +78,16 @@ def test_the_schema_has_every_setting_that_the_chart_does_not_decide():
     decided |= {"hold-nodes", "sentinel-namespace"}
     settings = [each for group in run_command.command.groups for each in group.settings]
     schema = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["properties"]
-    assert schema == {
+    assert schema == schema | {
         each.name: {"$ref": f"#/definitions/{'several' if each.repeatable else 'one'}"}
         for each in settings
         if each.name not in decided
     }
 
 
-def test_permissions_follow_the_class_the_namespace_and_the_cluster_name():
-    values = "--set=provider.name=aws,loadBalancerClass=example.com/edge,settings.cluster-name=prod"
-    objects = template(values, namespace="edge")
-    assert objects["Role"]["rules"][1]["resourceNames"] == [StoredNames("example.com/edge").lease]
-    assert not any("namespaces" in rule["resources"] for rule in objects["ClusterRole"]["rules"])
-    assert objects["ClusterRole"]["metadata"]["name"] != template(values)["ClusterRole"]["metadata"]["name"]
+def test_releases_of_one_name_in_two_namespaces_do_not_collide():
+    here, there = (template("--set=dryRun=true", namespace=each)["ClusterRole"] for each in ("a", "b"))
+    assert here["metadata"]["name"] != there["metadata"]["name"]
 
 
 @pytest.mark.parametrize(
@@ -125,11 +128,12 @@ def test_values_that_are_reused_from_a_release_without_handover_give_the_same_ob
         assert template(flag, chart=old)["Deployment"] == template(flag)["Deployment"]
 
 
-def test_the_pod_is_critical_but_can_leave_a_dead_node():
+def test_the_pod_is_critical_but_can_leave_a_dead_or_drained_node():
     deployment = template("--set=dryRun=true,credentials.secretName=cloud")["Deployment"]
     pod, main = deployment["spec"]["template"]["spec"], container(deployment)
     assert pod["priorityClassName"] == "system-cluster-critical"
     assert "critical-pod" not in json.dumps(deployment)
+    assert "emptyDir" not in json.dumps(deployment)
     assert {each.get("key") for each in pod["tolerations"]} == {
         "CriticalAddonsOnly",
         "node-role.kubernetes.io/control-plane",

@@ -67,7 +67,7 @@ class ChartSite(Site):
 
     async def objects_of_the_chart(self):
         kinds = "sa,roles,rolebindings,clusterroles,clusterrolebindings,secrets,svc,jobs,deploy,ds,cm,ns"
-        kinds += ",pdb,validatingwebhookconfigurations"
+        kinds += ",pdb,validatingwebhookconfigurations,mutatingwebhookconfigurations"
         return (await self.shell(f"kubectl get {kinds} -A -l app.kubernetes.io/name=lbsync -o name")).split()
 
 
@@ -154,6 +154,6 @@ async def test_rights_in_one_namespace_suffice_and_turning_handover_off_cleans_u
     await site.shell(f"{UPGRADE} --reset-values -f values.yaml --set replicas=1")
     await app.settles(1)
     (cleanup,) = site.pods.cleanups
-    assert (cleanup.returncode, cleanup.args[-1]) == (0, "--handover-namespace=app1")
+    assert cleanup.returncode == 0 and "--handover-namespace=app1" in cleanup.args
     assert not [name for name in await site.objects_of_the_chart() if "handover" in name or "cleanup" in name]
     await eventually(lambda: len(site.pods.controllers) == 2)

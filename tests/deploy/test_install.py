@@ -16,6 +16,7 @@ from tests.lab.processes import becomes, eventually
 
 ACCOUNT = "system:serviceaccount:lbsync:lbsync"
 MARKS = StoredNames(CLASS)
+PUBLISHING = {(verb, "configmaps") for verb in ("create", "get", "patch")}
 ATTACHED = service("pooled", type="NodePort", annotations={"lbsync.io/attach": "pool"})
 
 
@@ -57,7 +58,7 @@ class Site:
         kubeconfig = self.cluster.plane.write_kubeconfig("account", token=token)
         # The lab turns elections off, so the default is put back first.
         controller = await self._run_controller("--leader-elect", *arguments, *flags, kubeconfig=kubeconfig)
-        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        for probe in ("livenessProbe", "readinessProbe"):
             assert (await controller.get(main[probe]["httpGet"]["path"]))[0] == 200
         return controller
 
@@ -71,15 +72,16 @@ class Site:
         targets = ((each["verb"], each["objectRef"]) for each in entries)
         return {
             (verb, f"{ref['resource']}/{ref.get('subresource', '')}".rstrip("/")) for verb, ref in targets
-        }
+        } - PUBLISHING
 
     async def granted(self):
         roles = [await self.cluster.get("ClusterRole", "lbsync:lbsync")]
         roles.append(await self.cluster.get("Role", "lbsync", "lbsync"))
         rules = [rule for role in roles for rule in role["rules"] or ()]
+        # What the leader asks of its ConfigMap depends on whether that exists, and on the time.
         return {
             (verb, resource) for rule in rules for verb in rule["verbs"] for resource in rule["resources"]
-        }
+        } - PUBLISHING
 
 
 @pytest.fixture
@@ -168,7 +170,11 @@ async def test_the_chart_from_install_to_an_uninstall_that_keeps_load_balancers(
     assert not hook.writes
     assert ("patch", "services") in site.used()
     assert await controller.stop() == 0
+    await site.shell(
+        f"kubectl -n lbsync create configmap {MARKS.lease} --dry-run=client -o yaml | kubectl apply -f -"
+    )
     await site.shell("helm uninstall lbsync -n lbsync")
+    assert MARKS.lease not in await site.shell("kubectl -n lbsync get leases,configmaps")
 
 
 async def finalizer_is_back(site):

@@ -1,7 +1,7 @@
 apiVersion: v2
 name: lbsync
-description: A controller that decides by endpoints which nodes back each load balancer
+description: Holds drains and rollouts until traffic has moved, and keeps load balancers in step with the nodes
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.27.0-0"

@@ -6,7 +6,8 @@ image:
 imagePullSecrets: []
 
 provider:
-  # aws, azure, gcp, hetzner, openstack, webhook, or a plugin in your image. Only a dry run can do without.
+  # aws, azure, gcp, hetzner, openstack, webhook, or a plugin in your image.
+  # Without one, lbsync runs handover alone, or a dry run.
   name: ""
   # Each becomes a --provider-option. A list is joined with commas, and a mapping as KEY=VALUE,KEY=VALUE.
   options: {}
@@ -24,17 +25,25 @@ loadBalancerClass: lbsync.io/lb
 settings: {}
 
 # Holds evictions and rollouts until traffic has moved, in namespaces labelled lbsync.io/handover=enabled.
-# Its time-outs and the sentinels' image go under `settings`.
+# Its time-outs, and the sentinels' image and pull secrets, go under `settings`.
 handover:
   enabled: false
   # Also hold a drain until every load balancer has let the node go. Runs a sentinel pod on each node.
+  # It needs a provider.
   holdNodes: false
+  # For the sentinels' namespace, such as the label that exempts it from a policy of yours.
+  sentinelNamespaceLabels: {}
+  # The webhook's port in the pod. Managed clusters let the control plane reach this one, which is the kubelet's.
+  port: 10250
   # Grant the rights on pods in these namespaces only. Each must exist. If empty, in all.
   namespaces: []
   # Let cert-manager issue the webhook's certificate. Otherwise the chart makes one, and upgrades keep it.
   certManager: false
   # The secret end of the webhook's path: 16 to 63 lower-case letters and digits. If empty, the chart makes one.
   token: ""
+  # A Secret of yours with tls.crt, tls.key and token, or with certManager just the token. Every rendering is then
+  # the same, as Argo CD needs.
+  existingSecret: ""
 
 credentials:
   # A Secret of yours. Each key becomes a variable, and a file in /etc/lbsync/credentials.
@@ -45,11 +54,13 @@ serviceAccount:
   annotations: {}  # for example, eks.amazonaws.com/role-arn
 
 replicas: 2
+# For a control plane that cannot reach pod addresses. handover.port must then be free on the nodes.
+hostNetwork: false
 priorityClassName: system-cluster-critical
 resources:
   requests:
     cpu: 100m
-    memory: 128Mi
+    memory: 150Mi
   limits:
     memory: 1Gi
 nodeSelector:

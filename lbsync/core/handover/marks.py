@@ -26,6 +26,8 @@ class HandoverNames:
         suffix = StoredNames(class_name).lease.removeprefix("lbsync-")
         self.mark = f"{PREFIX}handover-{suffix}"
         """Both the label and the annotation."""
+        self.terminating = f"{PREFIX}terminating-{suffix}"
+        """On an EndpointSlice: the UIDs of the pods to show as terminating, joined with commas."""
         self.sentinel = f"{PREFIX}sentinel-{suffix}"
         self.configuration = f"lbsync-handover-{suffix}"
         self.owner = f"lbsync-sentinel-{suffix}"

@@ -11,6 +11,12 @@ WEBHOOK_TIMEOUT = 3
 REPLICA_SET_ACCOUNT = "system:serviceaccount:kube-system:replicaset-controller"
 REPLICA_SET_USERS = (REPLICA_SET_ACCOUNT, "system:kube-controller-manager")
 """The second is every controller's name where they have no accounts of their own."""
+CONTROLLER_USERS = (
+    *REPLICA_SET_USERS,
+    "system:serviceaccount:kube-system:statefulset-controller",
+    "system:serviceaccount:kube-system:daemon-set-controller",
+)
+"""Those whose deletions the API server sends to the webhook."""
 
 _NOTE_EVERY = 10.0
 _LEADER_FIRST = 2.0  # at the deadline the leader releases the pod and reports it, unless there is none

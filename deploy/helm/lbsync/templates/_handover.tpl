@@ -9,8 +9,12 @@
   "namespaces" ($values.namespaces | default list)
   "certManager" $values.certManager
   "token" $values.token
+  "existingSecret" $values.existingSecret
+  "port" ($values.port | default 10250 | int | toString)
   "name" (print $prefix "-handover")
+  "host" (printf "%s-handover.%s.svc" $prefix .Release.Namespace)
   "cleanup" (print $prefix "-cleanup")
+  "register" (print $prefix "-register")
   "configuration" (print "lbsync-handover-" (include "lbsync.suffix" .))
   "sentinels" (print "lbsync-sentinel-" (include "lbsync.suffix" .))
   | toJson }}
@@ -51,12 +55,93 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/* The webhook's certificate and token, as a volume. */}}
+{{- define "lbsync.handoverVolume" -}}
+{{- $handover := include "lbsync.handover" . | fromJson -}}
+- name: handover
+  projected:
+    sources:
+      - secret:
+          name: {{ $handover.existingSecret | default $handover.name | quote }}
+      {{- if $handover.certManager }}
+      - secret:
+          name: {{ $handover.name }}-tls
+      {{- end }}
+{{- end }}
+
+{{/* The annotations of an object that exists only while the hooks of these events run. */}}
+{{- define "lbsync.hook" -}}
+helm.sh/hook: {{ . }}
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+{{- end }}
+
+{{/*
+A Job called `name`, with an account of that name, that runs lbsync with `args` at the hook `when`. With `secrets`, it
+gets the webhook's certificate and token.
+*/}}
+{{- define "lbsync.hookJob" -}}
+{{- $root := .root -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .name }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels:
+    {{- include "lbsync.labels" $root | nindent 4 }}
+  annotations:
+    {{- include "lbsync.hook" .when | nindent 4 }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ .name }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels:
+    {{- include "lbsync.labels" $root | nindent 4 }}
+  annotations:
+    helm.sh/hook: {{ .when }}
+    helm.sh/hook-weight: "1"
+    # A Job that failed stays for its log.
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 2
+  activeDeadlineSeconds: 240
+  ttlSecondsAfterFinished: 86400
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: lbsync-hook
+        {{- with $root.Values.podLabels }}
+        {{- include "lbsync.strings" . | trim | nindent 8 }}
+        {{- end }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ .name }}
+      {{- include "lbsync.podSettings" $root | nindent 6 }}
+      containers:
+        - name: lbsync
+          {{- include "lbsync.image" $root | nindent 10 }}
+          args:
+            {{- append .args (print "--load-balancer-class=" $root.Values.loadBalancerClass) | toYaml | nindent 12 }}
+          resources:
+            {{- toYaml ($root.Values.resources | default dict) | nindent 12 }}
+          {{- include "lbsync.containerSecurity" $root | nindent 10 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+      {{- if .secrets }}
+          volumeMounts:
+            - {name: handover, mountPath: /etc/lbsync/handover, readOnly: true}
+      volumes:
+        {{- include "lbsync.handoverVolume" $root | nindent 8 }}
+      {{- end }}
+{{- end }}
+
 {{- define "lbsync.rules.pods" -}}
-- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
-- {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
-- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [replicasets, deployments, statefulsets, daemonsets], verbs: [get, list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
 {{- end }}
 
 {{- define "lbsync.rules.sentinels" -}}
@@ -67,14 +152,26 @@ subjects:
 {{- end }}
 
 {{- define "lbsync.rules.cleanup" -}}
-- {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, patch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, patch]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}
 {{- end }}
 
-{{- define "lbsync.rules.findSentinels" -}}
-{{- $name := (include "lbsync.handover" . | fromJson).configuration -}}
-- apiGroups: [admissionregistration.k8s.io]
-  resources: [validatingwebhookconfigurations]
-  resourceNames: [{{ $name }}]
+{{/* What a command reads to find handover's traces. The webhook's configuration says where the sentinels are. */}}
+{{- define "lbsync.rules.find" -}}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+{{ include "lbsync.rule.configurations" . }}
   verbs: [get]
+{{- end }}
+
+{{- define "lbsync.rules.register" -}}
+{{ include "lbsync.rule.configurations" . }}
+  verbs: [patch]
+{{- end }}
+
+{{- define "lbsync.rule.configurations" -}}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+  resourceNames: [{{ (include "lbsync.handover" . | fromJson).configuration }}]
 {{- end }}

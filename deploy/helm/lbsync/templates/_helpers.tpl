@@ -64,7 +64,7 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
-{{/* What the controller's pods and the clean-up Job's have in common. */}}
+{{/* What the controller's pods and the hooks' have in common. */}}
 {{- define "lbsync.podSettings" -}}
 {{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
 {{- /* `helm upgrade --reuse-values` brings no defaults for the values that an older chart lacked. */}}
@@ -103,13 +103,41 @@ nodeSelector:
 {{- end }}
 {{- end }}
 
-{{- define "lbsync.arguments" -}}
+{{/* Refuses values that cannot work together. */}}
+{{- define "lbsync.check" -}}
+{{- $handover := include "lbsync.handover" . | fromJson }}
 {{- if not (or .Values.provider.name .Values.dryRun) }}
-  {{- fail "provider.name is required, as in --set provider.name=aws; to try lbsync without one, use --set dryRun=true" }}
+  {{- if not $handover.on }}
+    {{- fail "provider.name is required, as in --set provider.name=aws. Without a provider, use --set handover.enabled=true to run handover alone, or --set dryRun=true to try lbsync" }}
+  {{- else if $handover.holdNodes }}
+    {{- fail "handover.holdNodes needs provider.name, since it covers only the load balancers that lbsync writes" }}
+  {{- else if .Values.provider.options }}
+    {{- fail "provider.options needs provider.name" }}
+  {{- end }}
 {{- end }}
-{{- $compare := include "lbsync.compare" . }}
-{{- $provider := print "--provider=" (.Values.provider.name | default "mock") }}
-{{- $flags := list "run" (ternary $provider (print "--compare=" $compare) (empty $compare)) }}
+{{- if $handover.on }}
+  {{- if and .Values.hostNetwork (eq $handover.port "10250") }}
+    {{- fail "with hostNetwork, port 10250 is the kubelet's; set handover.port to one that is free on the nodes, such as 10271" }}
+  {{- else if and $handover.existingSecret $handover.token }}
+    {{- fail "handover.existingSecret holds the token, so leave handover.token empty" }}
+  {{- else if eq ($handover.existingSecret | default "") $handover.name }}
+    {{- fail (printf "handover.existingSecret cannot be %s, which is the chart's own Secret; give yours another name" $handover.name) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The provider that runs. Empty for handover alone, and for a dry run that compares. */}}
+{{- define "lbsync.provider" -}}
+{{- if not (include "lbsync.compare" .) }}
+  {{- .Values.provider.name | default (ternary "mock" "" .Values.dryRun) }}
+{{- end }}
+{{- end }}
+
+{{- define "lbsync.arguments" -}}
+{{- include "lbsync.check" . }}
+{{- $flags := list "run" }}
+{{- with include "lbsync.provider" . }}{{ $flags = append $flags (print "--provider=" .) }}{{ end }}
+{{- with include "lbsync.compare" . }}{{ $flags = append $flags (print "--compare=" .) }}{{ end }}
 {{- range $key, $value := .Values.provider.options }}
   {{- if not (kindIs "invalid" $value) }}
     {{- $flags = append $flags (printf "--provider-option=%s=%s" $key (include "lbsync.text" $value)) }}
@@ -119,7 +147,7 @@ nodeSelector:
 {{- $flags = concat $flags (list (print "--load-balancer-class=" .Values.loadBalancerClass) "--http-address=:10270") }}
 {{- $handover := include "lbsync.handover" . | fromJson }}
 {{- if $handover.on }}
-  {{- $flags = concat $flags (list "--handover-address=:10271" "--handover-secrets=/etc/lbsync/handover") }}
+  {{- $flags = concat $flags (list (print "--handover-address=:" $handover.port) "--handover-secrets=/etc/lbsync/handover") }}
   {{- range $handover.namespaces }}{{ $flags = append $flags (print "--handover-namespace=" .) }}{{ end }}
 {{- end }}
 {{- if $handover.holdNodes }}

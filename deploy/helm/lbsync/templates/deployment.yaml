@@ -9,8 +9,14 @@ spec:
   strategy:
     type: RollingUpdate
     rollingUpdate:
+      {{- if .Values.hostNetwork }}
+      # A further pod might find its ports free on no node.
+      maxSurge: 0
+      maxUnavailable: 1
+      {{- else }}
       maxSurge: 1
       maxUnavailable: 0
+      {{- end }}
   selector:
     matchLabels:
       {{- include "lbsync.selector" . | nindent 6 }}
@@ -28,13 +34,20 @@ spec:
     spec:
       serviceAccountName: {{ include "lbsync.name" . }}
       {{- include "lbsync.podSettings" . | nindent 6 }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
         - name: lbsync
           {{- include "lbsync.image" . | nindent 10 }}
           args:
             {{- include "lbsync.arguments" . | nindent 12 }}
-          {{- with .Values.env }}
           env:
+            # For the commands, when they are run with `kubectl exec`.
+            - name: LBSYNC_LEADER_ELECT_NAMESPACE
+              value: {{ .Release.Namespace | quote }}
+          {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
           {{- end }}
           {{- with $credentials.secretName }}
@@ -48,34 +61,32 @@ spec:
               containerPort: 10270
           {{- if $handover.on }}
             - name: handover
-              containerPort: 10271
+              containerPort: {{ $handover.port }}
           # The webhook fails open, so a replica must answer until the API server has stopped calling it.
           lifecycle:
             preStop:
               exec:
                 command: [python3, -c, "import time; time.sleep(5)"]
           {{- end }}
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 60
+          # Each probe that fails is a Warning, so the first ones wait until an ordinary start is over.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
+            initialDelaySeconds: 60
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: http}
+            initialDelaySeconds: 10
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
             {{- toYaml (.Values.resources | default dict) | nindent 12 }}
           {{- include "lbsync.containerSecurity" . | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- if or $credentials.secretName $handover.on .Values.extraVolumeMounts }}
           volumeMounts:
-            - name: tmp
-              mountPath: /tmp
+          {{- end }}
             {{- if $credentials.secretName }}
             - name: credentials
               mountPath: /etc/lbsync/credentials
@@ -89,10 +100,10 @@ spec:
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+      {{- if or $credentials.secretName $handover.on .Values.extraVolumes }}
+      # No emptyDir: a plain `kubectl drain` refuses a node that has a pod with one.
       volumes:
-        - name: tmp
-          emptyDir:
-            sizeLimit: 64Mi
+      {{- end }}
         {{- with $credentials.secretName }}
         - name: credentials
           secret:
@@ -100,15 +111,7 @@ spec:
             optional: {{ $credentials.optional }}
         {{- end }}
         {{- if $handover.on }}
-        - name: handover
-          projected:
-            sources:
-              - secret:
-                  name: {{ $handover.name }}
-              {{- if $handover.certManager }}
-              - secret:
-                  name: {{ $handover.name }}-tls
-              {{- end }}
+        {{- include "lbsync.handoverVolume" . | nindent 8 }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

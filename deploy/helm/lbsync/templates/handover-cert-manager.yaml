@@ -40,7 +40,7 @@ metadata:
   labels:
     {{- include "lbsync.labels" . | nindent 4 }}
 spec:
-  dnsNames: [{{ $name }}.{{ .Release.Namespace }}.svc]
+  dnsNames: [{{ $handover.host }}]
   secretName: {{ $name }}-tls
   issuerRef:
     name: {{ $name }}

@@ -8,12 +8,13 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "lbsync.labels" . | nindent 4 }}
-    lbsync.io/handover: enabled
-    pod-security.kubernetes.io/enforce: restricted
+    {{- $own := dict "pod-security.kubernetes.io/enforce" "restricted" }}
+    {{- $labels := mergeOverwrite $own (.Values.handover.sentinelNamespaceLabels | default dict) (dict "lbsync.io/handover" "enabled") }}
+    {{- include "lbsync.strings" $labels | trim | nindent 4 }}
 {{- range $kind := list "Deployment" "DaemonSet" }}
 {{- $labels := dict "app.kubernetes.io/name" $name "app.kubernetes.io/component" (lower $kind) }}
 ---
-# An owner of the sentinels, which never runs a pod itself. docs/handover.md says why they need both.
+# An owner of the sentinels, which never runs a pod itself. docs/drains.md says why they need both.
 apiVersion: apps/v1
 kind: {{ $kind }}
 metadata:

@@ -8,13 +8,10 @@ metadata:
     {{- include "lbsync.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, services, events]
-    verbs: [list]
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
+    resources: [nodes, services, pods, events]
     verbs: [list]
   - apiGroups: [apps]
-    resources: [daemonsets, deployments, statefulsets]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -26,18 +23,17 @@ rules:
     resources: [leases]
     resourceNames: [lbsync-{{ include "lbsync.suffix" . }}]
     verbs: [get, list]
-  {{- include "lbsync.rules.findSentinels" . | nindent 2 }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbsync-{{ include "lbsync.suffix" . }}]
+    verbs: [get, list]
+  {{- include "lbsync.rules.find" . | nindent 2 }}
   {{- if $handover.on }}
   # `doctor` probes the webhook with the dry-run eviction of a pod that does not exist.
   - apiGroups: [""]
     resources: [pods/eviction]
     resourceNames: [lbsync-probe]
     verbs: [create]
-  {{- end }}
-  {{- if not $handover.namespaces }}
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
   {{- end }}
   {{- if $handover.holdNodes }}
   - apiGroups: [""]

@@ -20,7 +20,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  {{- if not (or (get (.Values.settings | default dict) "cluster-name") (include "lbsync.compare" .)) }}
+  {{- if and (include "lbsync.provider" .) (not (get (.Values.settings | default dict) "cluster-name")) }}
   # Its UID names the cluster.
   - apiGroups: [""]
     resources: [namespaces]
@@ -28,9 +28,11 @@ rules:
     verbs: [get]
   {{- end }}
   {{- if not .Values.dryRun }}
+  {{- if .Values.provider.name }}
   - apiGroups: [""]
     resources: [services, services/status]
     verbs: [patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -60,7 +62,7 @@ metadata:
 rules: []
 {{- else }}
 rules:
-  # RBAC cannot limit `create` to one name.
+  # RBAC cannot limit a plain `create` to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -68,6 +70,11 @@ rules:
     resources: [leases]
     resourceNames: [lbsync-{{ include "lbsync.suffix" . }}]
     verbs: [get, update]
+  # The leader publishes what it knows, for the commands. A server-side apply names what it creates.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lbsync-{{ include "lbsync.suffix" . }}]
+    verbs: [get, create, patch]
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
