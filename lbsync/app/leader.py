@@ -1,15 +1,10 @@
 """Finding the Lease of a class from outside the controller."""
 
-from contextlib import suppress
-
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader
-from lbsync.kube.lease import own_namespace
 from lbsync.kube.listing import get_one, list_all
 from lbsync.kube.resources.leases import Lease, leases_in
 from lbsync.settings.groups import Settings
-
-_USUAL_NAMESPACE = "lbsync"
 
 
 async def find_leases(api: ApiReader, settings: Settings) -> list[Lease]:
@@ -18,14 +13,9 @@ async def find_leases(api: ApiReader, settings: Settings) -> list[Lease]:
     if namespace := settings.election and settings.election.namespace:
         lease = await get_one(api, leases_in(namespace), name)
         return [lease] if lease else []
-    try:
+    try:  # RBAC allows a list by name to a role that is limited to that name
         return (await list_all(api, leases_in(""), selectors={"fieldSelector": f"metadata.name={name}"}))[0]
     except ApiError as error:
         if error.status != 403:
             raise
-        # The controller's own account may get its Lease, but not list any.
-        for namespace in dict.fromkeys((own_namespace(), _USUAL_NAMESPACE)):
-            with suppress(ApiError):
-                if lease := await get_one(api, leases_in(namespace), name):
-                    return [lease]
         raise ApiError(f"{error}; or say where the Lease is with --leader-elect-namespace", 403) from None
