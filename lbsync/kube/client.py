@@ -9,7 +9,6 @@ import aiohttp
 import msgspec
 
 from lbsync.kube.access import Access, ApiError
-from lbsync.kube.batching import in_batches
 from lbsync.kube.credentials import Credentials, load_credentials
 from lbsync.util.errors import InputError
 
@@ -203,7 +202,7 @@ async def _body(response: aiohttp.ClientResponse, action: str) -> bytes:
 
 async def _lines(response: aiohttp.ClientResponse, action: str) -> AsyncIterator[bytes]:
     rest = bytearray()
-    async for chunk in in_batches(response):
+    async for chunk in response.content.iter_any():
         *lines, tail = chunk.split(b"\n")
         if len(rest) + len(lines[0] if lines else tail) > _MAX_LINE_MIB << 20:
             raise ApiError(f"cannot {action}: a line is longer than the limit of {_MAX_LINE_MIB} MiB")

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import logging
 import math
 import os
 import ssl
@@ -13,17 +14,21 @@ from urllib.parse import quote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
 import msgspec
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config import ConfigException, load_incluster_config
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 from msgspec import Struct
 
 from lbsync.kube.access import Access
 from lbsync.kube.exec_plugin import run_plugin
 from lbsync.kube.kubeconfig import Cluster, Unusable, User, kubeconfig_paths, read_context
-from lbsync.kube.loaders import ConfigException, Configuration, KubeConfigLoader, load_incluster_config
 from lbsync.kube.oidc import id_token
 from lbsync.util.errors import InputError
 
 Headers = list[tuple[str, str]]
 _AUTH_PROVIDER_TIMEOUT = 60
+# The loaders log their failures as well as raising them, and may quote a credential in doing so.
+logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
 
 
 class Credentials(Struct, frozen=True):

@@ -1,15 +1,16 @@
 """Finding and merging kubeconfig files by kubectl's rules, where the client library has others."""
 
 import os
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 from msgspec import Struct, field
 
 from lbsync.kube.access import Access
 from lbsync.util.errors import InputError
+from lbsync.util.files import read_bytes, to_text
+from lbsync.util.malformed import Malformed
+from lbsync.util.yaml_reader import yaml_documents
 
 T = TypeVar("T")
 
@@ -166,11 +167,10 @@ def _beside(folder: str, path: str) -> str:
 
 
 def _read(path: str) -> _File:
-    try:
-        content = yaml.load(Path(path).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise Unusable(f"it is not valid YAML{f' (line {mark.line + 1})' if mark else ''}") from None
+    try:  # kubectl reads only the first document
+        content = next(yaml_documents(to_text(read_bytes(path)), typed=True), None)
+    except Malformed as error:
+        raise Unusable(f"{os.path.basename(path)} is {error.without_values()}") from None
     return _convert(_without_nulls(content or {}), _File, "it")
 
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
+from kubernetes_asyncio.config.openid import OpenIDRequestor
 
 from lbsync.kube.kubeconfig import Unusable
-from lbsync.kube.loaders import OpenIDRequestor
 
 _EXPIRY_MARGIN = 10
 

@@ -1,66 +1,77 @@
-"""Reading YAML within limits."""
+"""The one YAML loader. It builds from the parser's events, since PyYAML's limit neither depth nor aliases."""
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
+import yaml
+from yaml import (
+    AliasEvent,
+    DocumentEndEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+
+from lbsync.util.malformed import Malformed
+
+__all__ = ["Malformed", "Progress", "boolean_or_number", "yaml_documents"]
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 10_000_000
 _CHARACTERS_PER_VALUE = 10
 _NO_KEY = object()
 _MERGE = object()
-_NOT_TEXT = {**dict.fromkeys(("", "~", "null", "Null", "NULL")), "<<": _MERGE}
+_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_BOOLEAN_OR_NUMBER = re.compile(r"[a-zA-Z]{2,5}|[-+]?[0-9][0-9a-fA-Fx_.]{0,30}")
 _PROGRESS_EVERY = 1 << 20
 
 Progress = Callable[[float], None]
 
 
-class Malformed(Exception):
-    pass
+def yaml_documents(
+    text: str, progress: Progress = lambda share: None, *, typed: bool = False
+) -> Iterator[Any]:
+    """Raises Malformed. Scalars stay text, so that `no` and `1.10` are never mangled.
 
-
-def yaml_documents(text: str, progress: Progress = lambda share: None) -> Iterator[Any]:
-    """Built from the parser's events: PyYAML's own loaders bound neither nesting nor aliases.
-
-    Scalars stay text, so `no` and `1.10` are never mangled; the shape that reads a field converts it.
+    `typed` reads as kubectl reads a kubeconfig: with booleans and numbers, and the later of two keys wins.
     """
-    import yaml  # not needed for JSON, the quick path
-
     try:
-        parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
-        yield from _build(iter(parser.get_event, None), lambda position: progress(position / len(text)))
-    except yaml.MarkedYAMLError as error:
-        where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Malformed(f"not valid YAML{where}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise Malformed("not text: it holds control characters") from None
+        yield from _build(text, progress, typed)
+    except yaml.reader.ReaderError:
+        found = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, found.start() if found else 0)
+        raise Malformed.at(text, line, line, "not text", "it holds control characters") from None
 
 
-def _build(events: Iterator[Any], progress: Callable[[int], None]) -> Iterator[Any]:
+def boolean_or_number(text: str) -> Any:
+    """What YAML makes of this text without quotes, if it is one of those. Anything else stays text."""
+    with suppress(ValueError):
+        if _BOOLEAN_OR_NUMBER.fullmatch(text) and isinstance(value := yaml.safe_load(text), int | float):
+            return value
+    return text
+
+
+def _build(text: str, progress: Progress, typed: bool) -> Iterator[Any]:
     """One loop over local variables, since a large dump has millions of events."""
-    from yaml import (
-        AliasEvent,
-        MappingEndEvent,
-        MappingStartEvent,
-        ScalarEvent,
-        SequenceEndEvent,
-        SequenceStartEvent,
-    )
-
     anchors = _Anchors()
     outer: list[tuple[Any, Any, str | None]] = []
     parent: Any = None  # the mapping or sequence that is being filled
     key: Any = _NO_KEY
+    event: Any = None
+    document: Any = None
     progress_due = _PROGRESS_EVERY
     try:
-        for event in events:
+        for event in iter(getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text).get_event, None):
             kind = type(event)
             if kind is ScalarEvent:
                 value = event.value
-                if value in _NOT_TEXT and event.implicit[0]:
-                    is_key = type(parent) is dict and key is _NO_KEY
-                    value = _NOT_TEXT[value] if is_key or value != "<<" else value
+                if event.implicit[0] and (key is not _NO_KEY or type(parent) is not dict):
+                    value = None if value in _NULLS else boolean_or_number(value) if typed else value
                 if event.anchor:
-                    anchors.define(event.anchor, event.value if value is _MERGE else value)
+                    anchors.define(event.anchor, value)
             elif kind is MappingStartEvent or kind is SequenceStartEvent:
                 if len(outer) >= MAX_DEPTH:
                     raise Malformed(f"nested deeper than the limit of {MAX_DEPTH} levels")
@@ -73,11 +84,13 @@ def _build(events: Iterator[Any], progress: Callable[[int], None]) -> Iterator[A
                 if anchor:
                     anchors.define(anchor, value)
                 if len(outer) < 3 and event.start_mark.index > progress_due:
-                    progress(event.start_mark.index)
+                    progress(event.start_mark.index / len(text))
                     progress_due += _PROGRESS_EVERY
             elif kind is AliasEvent:
                 value = anchors.expand(event.anchor)
             else:
+                if kind is DocumentEndEvent:  # not sooner: the parser may yet find fault with a scalar
+                    yield document
                 continue
 
             if key is not _NO_KEY:
@@ -85,17 +98,37 @@ def _build(events: Iterator[Any], progress: Callable[[int], None]) -> Iterator[A
             elif type(parent) is list:
                 parent.append(value)
             elif parent is None:
-                yield value
-            elif kind is not ScalarEvent and isinstance(value, dict | list):
+                document = value
+            elif type(value) is not str:
                 raise Malformed("a key must be text; is this a template that was never rendered?")
             else:
                 key = value
-                if key in parent:
+                if kind is ScalarEvent and event.implicit[0]:
+                    if key == "<<":
+                        key = _MERGE
+                    elif not key.isprintable():  # indented with no-break spaces, it would land one level up
+                        raise Malformed("a key has an invisible character")
+                if key in parent and not typed:
                     _check_is_appended(parent, key, len(outer))
                     yield _merged(parent)
                     parent = {}
     except Malformed as error:
-        raise Malformed(f"line {event.start_mark.line + 1}: {error}") from None
+        line = event.start_mark.line
+        raise Malformed.at(text, line, line, "not valid YAML", str(error)) from None
+    except yaml.MarkedYAMLError as error:
+        raise Malformed.at(
+            text, *_lines_at_fault(error, event), "not valid YAML", str(error.problem)
+        ) from None
+
+
+def _lines_at_fault(error: yaml.MarkedYAMLError, last_event: Any) -> tuple[int, int]:
+    """The parser notices a missing quote, bracket or space only on a later line. This adds where it began."""
+    noticed = error.problem_mark.line if error.problem_mark else 0
+    if error.context_mark and "block" not in (error.context or ""):
+        return error.context_mark.line, noticed
+    if type(last_event) is ScalarEvent and last_event.end_mark and last_event.end_mark.line == noticed:
+        return last_event.start_mark.line if last_event.start_mark else noticed, noticed
+    return noticed, noticed
 
 
 def _check_is_appended(mapping: dict[Any, Any], repeated: Any, depth: int) -> None:
@@ -148,4 +181,4 @@ class _Anchors:
             return 1 + sum(map(self._size, value)) + sum(map(self._size, value.values()))
         if isinstance(value, list):
             return 1 + sum(map(self._size, value))
-        return 1 + len(value or "") // _CHARACTERS_PER_VALUE
+        return 1 + len(str(value)) // _CHARACTERS_PER_VALUE

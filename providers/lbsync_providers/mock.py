@@ -11,7 +11,7 @@ from ipaddress import ip_network
 from pathlib import Path
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
 
 from lbsync.provider import (
     Balancer,
@@ -54,9 +54,9 @@ class MockBalancer(Struct, kw_only=True, forbid_unknown_fields=True):
     session_affinity: str = "None"
     targets: dict[str, str] = {}
     """Node name by address; empty for a foreign target."""
-    health: dict[str, Health] | UnsetType = UNSET
-    """By address or node name. Unset unless it is used, so that earlier releases still read the file."""
-    passthrough: bool | UnsetType = UNSET
+    health: dict[str, Health] = {}
+    """By address or node name."""
+    passthrough: bool = False
 
 
 class Call(Struct, frozen=True):
@@ -160,7 +160,7 @@ class MockProvider(Provider):
             targets=[Target(address, node) for address, node in balancer.targets.items()],
             target_limit=self.target_limit,
             health_checks=[balancer.health_check] if balancer.health_check else [],
-            passthrough=bool(balancer.passthrough),
+            passthrough=balancer.passthrough,
             health={
                 address: health
                 for address, node in balancer.targets.items()
@@ -169,7 +169,7 @@ class MockProvider(Provider):
         )
 
     def _health(self, balancer: MockBalancer, address: str, node: str) -> Health | None:
-        if balancer.health and (stated := balancer.health.get(address) or balancer.health.get(node)):
+        if stated := balancer.health.get(address) or balancer.health.get(node):
             return stated
         if address in self.unhealthy or node in self.unhealthy:
             return Health.UNHEALTHY

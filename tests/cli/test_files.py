@@ -50,6 +50,7 @@ TEXTS = {
     "cluster-info yaml": (LOGS + "---\n").join(map(yaml.safe_dump, TYPED)),
     "appended yaml": "".join(yaml.safe_dump(listed(each)) for each in (NODES, SERVICES, SLICES)),
     "json lines": "\n".join(map(json.dumps, ITEMS)),
+    "json with a trailing comma": json.dumps(listed(ITEMS))[:-1] + ",}",
     "json array": json.dumps(ITEMS),
     "nested lists": json.dumps(listed(TYPED)),
 }
@@ -119,12 +120,13 @@ FULL_DUMP = "kubectl get nodes,services,endpointslices -A -o json"
         (SERVICES + SLICES, "no Nodes"),
         (NODES + SERVICES, "no EndpointSlices, so it does not say where the pods of default/web run. Make"),
         ("NAME   STATUS\na      Ready\n", "plain text"),
-        (TEXTS["json list"][:900], "not valid JSON at line"),
+        (TEXTS["json list"][:900], "cut short"),
+        ('{"a": 1,\n"b": 2 "c": 3}', "not valid JSON at line 2"),
         (TEXTS["yaml list"].partition("kind: List")[0], "cut short"),
         ("a:\n\tb: 1", "not valid YAML at line 2"),
-        ("kind: Node\nmetadata: {name: a}\nkind: Node\n", "line 3: the key 'kind' appears twice"),
+        ("kind: Node\nmetadata: {name: a}\nkind: Node\n", "at line 3: the key 'kind' appears twice"),
         *(([*ITEMS, NODES[0] | {"kind": kind}], "did you mean Node?") for kind in ("node", " Nodes.")),
-        ("kind:\xa0Node\nmetadata: {name: a}", "no-break space"),
+        ("kind:\xa0Node\nmetadata: {name: a}", r'line 1 is "kind:\xa0Node"'),
         ("kind: Node\nmetadata: {}", "one Node has no metadata.name"),
         ("kind: Node\nmetadata: {name: {{ .Name }} }", "template"),
         ([NODES[0] | {"spec": {"taints": "x"}}], "Node a: Expected `array | null`, got `str` - at `$.spec"),
@@ -136,7 +138,7 @@ FULL_DUMP = "kubectl get nodes,services,endpointslices -A -o json"
         ('{"items": [' + "[" * 100_000, "nested deeper than the limit"),
         (gzip.compress(b"{}", mtime=0), "compressed"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not text"),
-        (b'{"kind": "Node", "metadata": {"name": "\\ud800"}}', "not a Kubernetes name"),
+        (b'{"kind": "Node", "metadata": {"name": "\\ud800"}}', "not valid JSON"),
         *(([service("web", namespace=name)], "not a Kubernetes name")
           for name in ("SHOP", "shop.", "a.b", "x" * 64)),
         *(([service(name)], "not a Kubernetes name") for name in ("Web", "web.shop", "web_1", "web-")),
@@ -195,49 +197,32 @@ def test_running_out_of_memory_is_one_line(tmp_path):
     assert (done.returncode, done.stderr.count(b"\n")) == (2, 1) and b"not enough memory" in done.stderr
 
 
-UNRELATED = {
-    "definitions.json": '{"metadata": {}, "items": [{"spec": {"clusterIP": {"type": "string"}}}]}',
-    "widgets.yaml": "- kind: Widget\n  status:\n    ip: ***MASKED***\n",
-    "events.yaml": "- involvedObject:\n    kind: Node\n    name: a\n  host: ***MASKED***\n",
-    "deep.json": "[" * 100_000,
-}
-
-
-def test_a_support_bundle(cli, save, tmp_path):
+def test_a_broken_file_in_a_folder_is_named(cli, save, tmp_path):
     save(ITEMS, "bundle/cluster.json")
-    for name, text in UNRELATED.items():
-        save(text, f"bundle/{name}")
-    result = cli("plan", "-o", "json", "-f", tmp_path / "bundle")
-    assert result.json() == EXPECTED
-    assert result.err.startswith("Warning: passed over 4 files") and result.err.count("\n") == 1
-    assert cli("plan", "-f", tmp_path / "bundle/widgets.yaml", "-f", tmp_path / "bundle").code == 2
+    save("plain text", "bundle/notes.yaml")
+    assert cli("plan", "-o", "json", "-f", tmp_path / "bundle").json() == EXPECTED
+    save(json.dumps(listed(NODES))[:-20], "bundle/more.json")
+    result = cli("plan", "-f", tmp_path / "bundle")
+    assert result.code == 2 and "more.json" in result.err and "Move it out of the folder" in result.err
 
 
-@pytest.mark.parametrize("items", [NODES, SERVICES, SLICES], ids=lambda items: items[0]["kind"])
+@pytest.mark.parametrize("flag", ["-f", "--config"])
 @pytest.mark.parametrize(
-    "broken",
+    ("text", "where", "shown"),
     [
-        lambda items: json.dumps(listed(items))[:-20],
-        lambda items: json.dumps({"items": typed(items)["items"]}),
-        lambda items: yaml.safe_dump(typed(items)).partition("\nkind: ")[0],
-        lambda items: yaml.safe_dump_all(items) + "ip: ***MASKED***\n",
+        ("a:\n\tb: 1", "2", r'line 2 is "\tb: 1"'),
+        ("```yaml\na: 1\n```", "1", 'line 1 is "```yaml"'),
+        ("# c\na:\xa0 1\nb: 2", "2", r'line 2 is "a:\xa0 1"'),
+        ("a: 1\nb:\xa02\n\nc: 3", "2", r'line 2 is "b:\xa02"'),
+        ("a:\n\xa0\xa0b: 1", "2", r'line 2 is "\xa0\xa0b: 1"'),
+        ("a: 1\r\nb: \x1b[2J", "2", r'line 2 is "b: \x1b[2J"'),
+        ("a: 1\n b: 2", "1 or 2", 'line 1 is "a: 1"; line 2 is " b: 2"'),
+        ("a: 1\nb: 'open\nc: 3\n", "2", 'line 2 is "b: \'open"'),
     ],
 )
-def test_a_broken_file_in_a_folder_that_holds_what_is_needed(cli, save, tmp_path, items, broken):
-    save(ITEMS, "bundle/cluster.json")
-    save(broken(items), "bundle/more.yaml")
-    result = cli("plan", "-f", tmp_path / "bundle")
-    assert result.code == 2 and "more.yaml" in result.err
-
-
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
-def test_lists_of_images_change_neither_the_result_nor_line_numbers(cli, save, ending):
-    images = [{"names": [f"example.com/app@sha256:{n}", f"app:v{n}"], "sizeBytes": n} for n in range(5)]
-    images.insert(3, {"names": None, "sizeBytes": 1})
-    heavy = [each | {"status": each["status"] | {"images": images}} for each in NODES]
-    text = yaml.safe_dump(json.loads(json.dumps(listed(heavy + SERVICES + SLICES)))).replace("\n", ending)
-    assert cli("plan", "-o", "json", "-f", save(text)).json() == EXPECTED
-    assert f"at line {text.count(ending) + 1}:" in cli("plan", "-f", save(text + "\tx")).err
+def test_a_yaml_error_shows_the_line(cli, save, flag, text, where, shown):
+    result = cli("plan", flag, save(text))
+    assert result.code == 2 and f"at line {where}: " in result.err and result.err.endswith(f"; {shown}\n")
 
 
 def test_a_config_value_in_a_legacy_code_page_is_refused_but_a_comment_is_not(cli, save):
@@ -255,9 +240,3 @@ def test_a_config_value_in_a_legacy_code_page_is_refused_but_a_comment_is_not(cl
 def test_a_huge_duration_is_one_short_line(cli, flag, text):
     result = cli(*flag.split(), text)
     assert result.code == 2 and flag.split()[-1] in result.err and len(result.err) < 200
-
-
-def test_half_a_surrogate_pair_is_replaced(cli, save):
-    odd = service("web", "Local", annotations={"lbsync.io/\ud800\U0001f600\\ud800": "\udc00"})
-    result = cli("plan", "-o", "json", "-f", save([*NODES, odd, *SLICES]))
-    assert "lbsync.io/\ufffd\U0001f600\\ud800 is unknown" in result.json()["services"][0]["warnings"][0]

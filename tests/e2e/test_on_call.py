@@ -17,13 +17,6 @@ from tests.lab.command import LBSYNC
 from tests.lab.objects import EXCLUDE, endpoint_slice, nodes, service
 from tests.lab.processes import Process, becomes, eventually
 
-OLD_RULES = (
-    ("list watch", "nodes services endpointslices"),
-    ("get", "namespaces"),
-    ("patch", "services services/status"),
-    ("create", "events leases"),
-    ("get update", "leases"),
-)
 ELECTED = "--leader-elect", "--leader-elect-namespace=default"
 
 
@@ -219,41 +212,25 @@ async def test_tables_fit_at_300_nodes_and_40_services(site, cluster, hook):
     assert max(map(len, everything.out.splitlines())) <= 120 and name_of(299) in everything.out
 
 
-async def test_the_rbac_of_the_first_release_still_runs_the_controller(cluster, run_controller, hook):
-    kubeconfig = cluster.plane.write_kubeconfig("first", token=await cluster.account("first", *OLD_RULES))
-    await cluster.create(*nodes("abc"), service("web"))
-    controller = await run_controller(*hook.flags, *ELECTED, kubeconfig=kubeconfig)
-    await becomes(lambda: condition(cluster, "web", "Synced"), "True")
-    await cluster.cordon("b")
-    await becomes(lambda: hook.members("web"), {"a", "c"})
-    await told(cluster, "b", "StandingChanged", 1)
-    await cluster.delete("Service", "web")
-    await becomes(lambda: cluster.get("Service", "web"), None)
-    assert await controller.stop() == 0 and "missing permission" not in controller.output()
-
-
-async def test_events_of_the_first_release_and_forged_ones(cluster):
-    def event(name, kind, message="", changes=None, namespace="default"):
-        annotations = {"lbsync.io/changes": changes} if changes else {}
+async def test_forged_events(cluster):
+    def event(name, kind, changes, namespace="default"):
+        annotations = {"lbsync.io/changes": changes}
         return {
             "kind": "Event",
             "metadata": {"generateName": "e.", "namespace": namespace, "annotations": annotations},
             "involvedObject": {"kind": kind, "name": name, "namespace": namespace},
             "reason": "BackendsChanged",
-            "message": message,
             "source": {"component": "lbsync"},
         }
 
     forged = {"time": "2025-03-01T22:00:00Z", "node": "a", "action": "remove", "reason": "R", "message": "M"}
     await cluster.create(
-        event("web", "Service", "Added a (Eligible), b (Eligible) and 3 more. Removed c (Cordoned)."),
         event("web", "Service", changes="[" * 5000),
         event("a", "Node", changes=json.dumps([forged]), namespace="kube-public"),
     )
     result = await command_as(cluster.kubeconfig)("history", "-o", "json")
-    assert story(result) == [("add", "a", "Eligible"), ("add", "b", "Eligible"), ("remove", "c", "Cordoned")]
-    assert result.json()["standing"] == []
-    assert "1 Event could not be read" in result.err and "cut short" in result.err
+    assert result.json()["changes"] == result.json()["standing"] == []
+    assert "1 Event could not be read" in result.err
 
 
 async def test_a_node_that_a_handover_has_taken_out_is_no_backend(cluster):

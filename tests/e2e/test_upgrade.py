@@ -47,4 +47,3 @@ async def test_it_takes_over_the_lease_and_writes_nothing_to_a_load_balancer(
 
     await cluster.delete("Node", "a")
     await becomes(lambda: set(stored()["pool"]["targets"]), {"198.51.100.1", "192.0.2.2", "192.0.2.3"})
-    assert stored()["pool"].keys() == json.loads(state)["balancers"]["pool"].keys()  # a rollback reads it

@@ -4,15 +4,16 @@ import asyncio
 import base64
 import json
 import os
+import re
 import ssl
 import subprocess
-import sys
 import time
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from types import SimpleNamespace
 
 import pytest
+import yaml
 from aiohttp import web
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -216,6 +217,32 @@ async def test_a_kubeconfig_saved_on_windows(control_plane, whoami, tmp_path, en
     assert (await whoami(tmp_path / "config"))["username"] == "admin"
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: f"{text}---\n",
+        lambda text: f"{text}---\ncurrent-context: other\n",
+        lambda text: text.replace(": lab\n", ": 2025-03-01\n"),
+        lambda text: text.replace(": lab\n", ": 12:30\n"),
+        lambda text: f"current-context: other\n{text}",
+        lambda text: re.sub(r"certificate-authority.*", "insecure-skip-tls-verify: yes", text),
+    ],
+)
+async def test_yaml_that_kubectl_takes(control_plane, whoami, tmp_path, edit):
+    plain = yaml.safe_dump(json.loads(control_plane.kubeconfig.read_text()))
+    assert edit(plain) != plain
+    (tmp_path / "config").write_text(edit(plain))
+    assert (await whoami(tmp_path / "config"))["username"] == "admin"
+
+
+@pytest.mark.parametrize(("line", "shown"), [("\ttoken: hunter2", r"\ttoken: ..."), ("hunter2", "...")])
+async def test_a_yaml_error_shows_the_line_but_no_credential(tmp_path, line, shown):
+    (tmp_path / "config").write_text(f"users:\n- user:\n    as: a\n{line}\nkind: Config\n")
+    with pytest.raises(InputError) as refusal:
+        await load_credentials(Access(kubeconfig=str(tmp_path / "config")))
+    assert f'line 4 is "{shown}"' in str(refusal.value) and "hunter2" not in str(refusal.value)
+
+
 async def test_a_socks_proxy_is_refused_by_name(config):
     kubeconfig = config({}, **{"proxy-url": "socks5://bob:hunter2@127.0.0.1:1"})
     with pytest.raises(InputError, match="cannot use its socks5 proxy") as refusal:
@@ -281,13 +308,3 @@ async def test_a_hung_plugin_does_not_cost_the_lease(cluster, config, run_contro
 
     await eventually(renewed_thrice)
     assert await controller.stop() == 0
-
-
-def test_the_generated_client_is_not_imported_and_can_still_be():
-    code = """
-import gc, lbsync.kube.client
-assert not any(isinstance(each, type) and each.__name__ == "V1Pod" for each in gc.get_objects())
-from kubernetes_asyncio import client, config
-assert client.V1Pod and config.kube_config.ApiClient is client.ApiClient
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -93,7 +93,9 @@ async def test_state_file_version_1_opens_whole(tmp_path):
     provider = MockProvider({"state-file": str(state)})
     [owner] = await provider.list_owned("c", "lbsync.io/lb")
     await provider.delete(replace(owner, uid="another"))
-    assert json.loads(state.read_text()) == json.loads(STATE_V1)
+    [(key, before)] = json.loads(STATE_V1)["balancers"].items()
+    before["health_check"]["protocol"] = "HTTP"
+    assert json.loads(state.read_text())["balancers"][key].items() >= before.items()
 
 
 @pytest.mark.parametrize(("text", "cause"), [('{"version": 2}', "format version 2"), ("{", "truncated")])

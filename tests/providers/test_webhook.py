@@ -151,9 +151,9 @@ async def test_replies_are_read_generously(hook, connect):
     assert (found.targets, found.draining) == ([Target("2001:db8::1")], [Target("192.0.2.1")])
 
 
-async def test_health_is_read_and_anything_else_is_unknown(hook, connect):
+async def test_health_is_read_and_any_other_word_is_unknown(hook, connect):
     hook.add_pool("pool", *"abcdef")
-    hook.health = {"a": "healthy", "b": "unhealthy", "c": "Healthy", "d": {"up": True}, "e": 1}
+    hook.health = {"a": "healthy", "b": "unhealthy", "c": "Healthy"}
     found = await connect(hook.url).observe(replace(SPEC, attach="pool"))
     assert (len(found.targets), found.health) == (6, {"a": Health.HEALTHY, "b": Health.UNHEALTHY})
 

@@ -1,14 +1,13 @@
 """A timeline from the cluster's Events."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from lbsync.app.history.timeline import Action, Entry, Query, Timeline, parse_time
-from lbsync.core.model.events import EventReason, NodeChange
+from lbsync.app.history.timeline import Entry, Query, Timeline, parse_time
+from lbsync.core.model.events import NodeChange
 from lbsync.kube.access import Access, ApiError
 from lbsync.kube.client import ApiReader, connect
 from lbsync.kube.listing import list_all
@@ -20,7 +19,6 @@ _MOST_AT_ONCE = 20
 _MOST_IN_AN_EVENT = 100
 _USUAL_LIFETIME = timedelta(hours=1)
 _CHANGES = msgspec.json.Decoder(list[NodeChange])
-_WORDS = re.compile(r"(Added|Removed) |(?<!\S)(\S+) \((\w+)\)|(?<= )and (\d{1,9}) more")
 
 
 async def read_events(access: Access, query: Query) -> Timeline:
@@ -70,29 +68,11 @@ def add_events(timeline: Timeline, events: Iterable[PastEvent]) -> None:
 
 def _add_event(timeline: Timeline, event: PastEvent) -> None:
     service = f"{event.namespace}/{event.name}" if event.kind == "Service" else None
-    if event.changes is not None:
-        changes: Sequence[NodeChange] = _CHANGES.decode(event.changes)
-        at_once = Counter((each.time, each.action) for each in changes)
-        is_cut = len(changes) >= _MOST_IN_AN_EVENT or _MOST_AT_ONCE in at_once.values()
-    elif event.reason == EventReason.BACKENDS_CHANGED:
-        changes, is_cut = _from_message(event)
-    else:
-        return
+    changes = _CHANGES.decode(event.changes or "[]")
+    at_once = Counter((each.time, each.action) for each in changes)
+    is_cut = len(changes) >= _MOST_IN_AN_EVENT or _MOST_AT_ONCE in at_once.values()
     entries = [Entry(parse_time(c.time), service, c.node, c.action, c.reason, c.message) for c in changes]
     for entry in entries:
         timeline.add(entry)
-    if service and is_cut and entries:
+    if service and is_cut:
         timeline.mark_cut(service, min(entry.time for entry in entries))
-
-
-def _from_message(event: PastEvent) -> tuple[list[NodeChange], bool]:
-    """Release 0.1 wrote only "Added a (Eligible). Removed b (Cordoned) and 3 more."."""
-    changes, is_cut = [], False
-    action: Action = "add"
-    for verb, node, reason, more in _WORDS.findall(event.message):
-        if verb:
-            action = "add" if verb == "Added" else "remove"
-        elif node:
-            changes.append(NodeChange(event.time, node, action, reason, ""))
-        is_cut |= bool(more)
-    return changes, is_cut

@@ -1,71 +1,71 @@
-"""Splitting saved output into documents, within limits."""
+"""Splitting saved output into documents, and reading a document's parts.
 
-import json
+JSON stays undecoded until a shape asks for it, since most of a large dump is never needed.
+"""
+
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypeVar
 
-from lbsync.util.yaml_reader import Malformed, Progress, yaml_documents
+import msgspec
+from msgspec import Raw, inspect
 
-_LOG_START = re.compile(r"^==== START logs for .*$", re.MULTILINE)
-_LOG_END = re.compile(r"==== END logs for .*$", re.MULTILINE)
-_JSON_START = re.compile(r"\s*+[{\[]")
-_BETWEEN_JSON = re.compile(r"\s*(?:---\s*)*+")
-_HALF_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
-_IMAGES = re.compile(
-    r"""images:\r?\n
-        (?: ([ ]++)-[ ]names:\r?\n
-            (?: \1[ ]{2,4}+-[ ][a-z0-9][-a-zA-Z0-9_./:@]*+(?<!:)\r?\n )++
-            \1[ ][ ]sizeBytes:[ ][0-9]++\r?\n
-            (?=\1-[ ])
-        )++""",
-    re.VERBOSE,
+from lbsync.util.malformed import Malformed
+from lbsync.util.yaml_reader import Progress, boolean_or_number, yaml_documents
+
+T = TypeVar("T")
+# `kubectl cluster-info dump` prints container logs between its lists.
+_LOGS = re.compile(
+    r"==== START logs for (?<![^\n]==== START logs for ).*?(?:==== END logs for [^\n]*|\Z)", re.S
 )
+_JSON_START = re.compile(r"\s*+[{\[]")
+_JSON_DOCUMENTS = msgspec.json.Decoder(Raw)
+_JSON_LEVEL = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None)
+_type_of: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
-def documents(text: str, progress: Progress) -> Iterator[Any]:
-    """Each JSON or YAML document. Raises Malformed."""
-    text = _without_logs(text)
+def documents(text: str, progress: Progress) -> Iterable[Any]:
+    """Raises Malformed."""
+    text = _LOGS.sub(lambda logs: "\n" * logs[0].count("\n"), text)
     if not _JSON_START.match(text):
-        return yaml_documents(_without_images(text), progress)
+        return yaml_documents(text, progress)
     try:
-        return iter(list(_json_documents(text)))
-    except json.JSONDecodeError as error:
-        problem = Malformed(f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}")
-    except ValueError:
-        problem = Malformed("a number is too long")
-    if len(text) < 1 << 20:  # small enough to be hand-written in YAML's flow style
-        try:
-            return iter(list(yaml_documents(text, progress)))
+        return _JSON_DOCUMENTS.decode_lines(text)
+    except msgspec.DecodeError as error:
+        cause, _, offset = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")
+        if not offset:
+            raise Malformed("not valid JSON: it ends too early; is the file cut short?") from None
+        line = text.encode().count(b"\n", 0, int(offset.rstrip(")")))
+        try:  # like kubectl, take YAML's flow style, which allows comments and a trailing comma
+            return list(yaml_documents(text, progress))
         except Malformed:
-            pass
-    raise problem
+            raise Malformed.at(text, line, line, "not valid JSON", cause) from None
 
 
-def _json_documents(text: str) -> Iterator[Any]:
-    # As in Go, half of a surrogate pair becomes U+FFFD. Python would keep it, and fail to print it.
-    text = _HALF_CHARACTER.sub(lambda escape: escape[1] or r"\ufffd", text)
-    decoder, position = json.JSONDecoder(), 0
-    while (gap := _BETWEEN_JSON.match(text, position)) and gap.end() < len(text):
-        document, position = decoder.raw_decode(text, gap.end())
-        yield document
+def opened(part: Any) -> Any:
+    """A mapping or list of further parts, or a scalar."""
+    return _JSON_LEVEL.decode(part) if isinstance(part, Raw) else part
 
 
-def _without_logs(text: str) -> str:
-    """`kubectl cluster-info dump` prints container logs between its lists."""
-    if "==== START logs for " not in text:
-        return text
-    kept, position = [], 0
-    while start := _LOG_START.search(text, position):
-        kept.append(text[position : start.start()])
-        end = _LOG_END.search(text, start.end())
-        position = end.end() if end else len(text)
-    return "".join([*kept, text[position:]])
+def shaped(part: Any, shape: type[T]) -> T:
+    """Raises msgspec.ValidationError."""
+    if isinstance(part, Raw):
+        return msgspec.json.decode(part, type=shape, strict=False)
+    return msgspec.convert(_typed(part, _type_of(shape)), shape, strict=False)
 
 
-def _without_images(text: str) -> str:
-    """Nodes' lists of images are more than half of a dump's YAML, and nothing reads them.
-
-    Only plain entries that another entry follows are blanked, so the structure and the line numbers stay.
-    """
-    return _IMAGES.sub(lambda images: "images:" + "\n" * images[0].count("\n"), text)
+def _typed(value: Any, wanted: inspect.Type) -> Any:
+    """YAML's scalars are text until a shape asks for a boolean or a number."""
+    match wanted, value:
+        case inspect.UnionType(), _:
+            for option in wanted.types:
+                value = _typed(value, option)
+        case inspect.StructType(), dict():
+            fields = {field.encode_name: field.type for field in wanted.fields}
+            return {key: _typed(each, fields[key]) for key, each in value.items() if key in fields}
+        case inspect.ListType(), list():
+            return [_typed(each, wanted.item_type) for each in value]
+        case inspect.BoolType() | inspect.IntType(), str():
+            return boolean_or_number(value)
+    return value

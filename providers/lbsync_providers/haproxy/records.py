@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from lbsync.provider import BalancerSpec, Family, HealthCheck, Owner, Refused, Target
+from lbsync.provider import BalancerSpec, Family, Owner, Refused, Target
 from lbsync_providers._kit.annotations import PROXY_PROTOCOL, proxy_version
 from lbsync_providers._kit.ownership import identity_hash
 from lbsync_providers.haproxy import limits
@@ -24,11 +24,16 @@ _Port = Annotated[int, Meta(gt=0, lt=2**16)]
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
+class Check(Struct, frozen=True):
+    port: int
+    path: str = "/healthz"
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """Everything but the addresses that takes a reload to change."""
 
     node_ports: dict[_Port, _Port]
-    health_check: HealthCheck
+    health_check: Check
     check_milliseconds: _Count
     source_ranges: tuple[str, ...]
     affinity_seconds: _Count
@@ -156,7 +161,7 @@ def settings_for(spec: BalancerSpec, check_interval: float) -> Settings:
     limits.check_product(len(node_ports), len(spec.source_ranges), "source ranges", limits.MOST_RANGE_LINES)
     return Settings(
         node_ports=dict(sorted(node_ports.items())),
-        health_check=spec.health_check,
+        health_check=Check(spec.health_check.port, spec.health_check.path),
         check_milliseconds=round(check_interval * 1000),
         source_ranges=tuple(sorted(map(_source_range, spec.source_ranges))),
         affinity_seconds=max(1, spec.affinity_seconds) if spec.session_affinity == "ClientIP" else 0,

@@ -4,14 +4,13 @@ import os
 import ssl
 from pathlib import Path
 
-import yaml
-
 from lbsync.provider import ConfigError, Options
+from lbsync.util.files import to_text
+from lbsync.util.yaml_reader import Malformed, yaml_documents
 from lbsync_providers._kit.http import base_url
 from lbsync_providers._kit.resources import Json
 
 _SYSTEM_FOLDER = Path("/etc/openstack")
-_NULL = ("", "~", "null")
 
 
 class Credentials:
@@ -104,20 +103,17 @@ def _search() -> Path | None:
 def _clouds(path: Path, *, optional: bool = False) -> dict[str, dict[str, str]]:
     """Each cloud's settings, with those of its `auth` section among them."""
     try:
-        # BaseLoader keeps every value as text, so that a secret such as 0123 or "no" survives.
-        clouds = yaml.load(path.read_bytes(), yaml.BaseLoader)["clouds"]
+        clouds = next(yaml_documents(to_text(path.read_bytes())))["clouds"]
         merged = {name: entry | entry.get("auth", {}) for name, entry in clouds.items()}
     except OSError as error:
         if optional and isinstance(error, FileNotFoundError):
             return {}
         raise ConfigError(f"openstack: cannot read {path}: {error.strerror}") from None
-    except yaml.YAMLError as error:  # its text quotes the file, which holds a secret
-        mark = getattr(error, "problem_mark", None)
-        where = f" near line {mark.line + 1}" if mark else ""
-        raise ConfigError(f"openstack: {path} is not valid YAML{where}") from None
-    except (AttributeError, KeyError, TypeError):
+    except Malformed as error:
+        raise ConfigError(f"openstack: {path} is {error.without_values()}") from None
+    except (AttributeError, KeyError, StopIteration, TypeError):
         raise ConfigError(f"openstack: {path} must map `clouds:` to each cloud's name and settings") from None
     return {
-        name: {k.replace("-", "_"): v for k, v in entry.items() if isinstance(v, str) and v not in _NULL}
+        name: {k.replace("-", "_"): v for k, v in entry.items() if isinstance(v, str) and v}
         for name, entry in merged.items()
     }

@@ -10,6 +10,7 @@ from lbsync.provider import (
     Balancer,
     BalancerSpec,
     Capabilities,
+    Health,
     HealthCheck,
     Ingress,
     Options,
@@ -21,8 +22,8 @@ from lbsync.provider import (
 )
 from lbsync_providers._kit.annotations import PROXY_PROTOCOL, proxy_version
 from lbsync_providers._kit.errors import unless_refused
+from lbsync_providers._kit.membership import canonical_address
 from lbsync_providers.webhook import wire
-from lbsync_providers.webhook.backends import BackendReader
 from lbsync_providers.webhook.client import Client, NotFound, Rejected, balancer_path, decode
 
 __all__ = ["WebhookProvider"]
@@ -31,6 +32,7 @@ _OPTIONS = (
     "url", "token-file", "ca-file", "max-reply-mib", "health-poll", "start-time", "notice-time", "stop-time",
     "traffic-before-check", "proxy-protocol",
 )  # fmt: skip
+_HEALTH = {"healthy": Health.HEALTHY, "unhealthy": Health.UNHEALTHY}
 
 
 class WebhookProvider(Provider):
@@ -46,7 +48,6 @@ class WebhookProvider(Provider):
     def __init__(self, options: Mapping[str, str]) -> None:
         given = Options("webhook", options, known=_OPTIONS)
         self._client = Client(given)
-        self._backends = BackendReader()
         self._written: set[tuple[str, str, str]] = set()
         proxy_protocol = given.flag("proxy-protocol", False)
         self.capabilities = replace(
@@ -71,13 +72,13 @@ class WebhookProvider(Provider):
         found = await self._get(spec.attach or spec.owner.uid)
         if found and not spec.attach and not _is_owned_by(found, spec.owner):
             raise Refused(f"webhook: load balancer {found.id} has another owner, and is left alone")
-        return _balancer(found, spec, self._backends) if found else None
+        return _balancer(found, spec) if found else None
 
     async def ensure(self, spec: BalancerSpec) -> Balancer:
         settings = _settings(spec)
         self._written.add(spec.owner.identity)
         reply = await self._client.request("PUT", balancer_path(spec.owner.uid), settings)
-        return _balancer(decode(reply, wire.Balancer), spec, self._backends)
+        return _balancer(decode(reply, wire.Balancer), spec)
 
     async def update_targets(
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target]
@@ -123,15 +124,22 @@ def _settings(spec: BalancerSpec) -> wire.Settings:
     )
 
 
-def _balancer(found: wire.Balancer, spec: BalancerSpec, reader: BackendReader) -> Balancer:
-    active, draining, health = reader.read(found.backends or ())
+def _balancer(found: wire.Balancer, spec: BalancerSpec) -> Balancer:
+    active: list[Target] = []
+    draining: list[Target] = []
+    health = {}
+    for backend in found.backends or ():
+        target = Target(canonical_address(backend.address), backend.node or "", backend.provider_id or "")
+        (draining if backend.state == "draining" else active).append(target)
+        if backend.health in _HEALTH:
+            health[target.id] = _HEALTH[backend.health]
     check = found.health_check
     return Balancer(
         owner=_owner(found.owner) if found.owner else None,
         configured=bool(spec.attach) or bool(unless_refused(lambda: _has_settings(found, _settings(spec)))),
         ingress=[Ingress(ip=e.ip, hostname=e.hostname, ip_mode=e.ip_mode) for e in found.ingress or ()],
-        targets=list(active),
-        draining=list(draining),
+        targets=active,
+        draining=draining,
         health_checks=[HealthCheck(check.port, check.path or "")] if check else [],
         health=health,
     )
@@ -145,7 +153,7 @@ def _has_settings(found: wire.Balancer, wanted: wire.Settings) -> bool:
         and wire.HealthCheck(check.port, check.path or None) == wanted.health_check
         and set(found.source_ranges or ()) == set(wanted.source_ranges)
         and (found.session_affinity or "None") == wanted.session_affinity
-        and (found.proxy_protocol if found.proxy_protocol in ("v1", "v2") else None) == wanted.proxy_protocol
+        and (found.proxy_protocol or None) == wanted.proxy_protocol
     )
 
 

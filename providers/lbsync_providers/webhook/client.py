@@ -140,12 +140,11 @@ def balancer_path(balancer_id: str) -> str:
     return f"/v1/balancers/{quote(balancer_id, safe='')}"
 
 
-def decode(content: bytes, shape: type[T], part: str = "") -> T:
+def decode(content: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(content, type=shape)
     except _UNREADABLE as error:
-        where = f" in {part}" if part else ""
-        raise ProviderError(f"webhook: the reply does not follow the protocol{where}: {error}") from None
+        raise ProviderError(f"webhook: the reply does not follow the protocol: {error}") from None
 
 
 def _base_url(options: Options) -> URL:

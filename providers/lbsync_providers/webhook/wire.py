@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Meta, Struct, field
 
 
 class _Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -39,8 +39,7 @@ class Backend(_Wire, frozen=True):
     node: str | None = None
     provider_id: str | None = field(default=None, name="providerID")
     state: str | None = None
-    health: Any = None
-    """Any shape is taken: a server may have had a field of this name before the protocol did."""
+    health: str | None = None
 
 
 class Settings(_Wire, frozen=True):
@@ -59,13 +58,12 @@ class Summary(_Wire, frozen=True):
 
 class Balancer(Summary, frozen=True, kw_only=True):
     # Required, though it may be null: a reply that leaves it out must not read as an empty pool.
-    backends: Annotated[list[Raw], Meta(max_length=50_000)] | None
-    """Each is a Backend."""
+    backends: Annotated[list[Backend], Meta(max_length=50_000)] | None
     listeners: list[Listener] | None = None
     health_check: HealthCheck | None = None
     source_ranges: list[str] | None = None
     session_affinity: str | None = None
-    proxy_protocol: Any = None
+    proxy_protocol: str | None = None
     ingress: Annotated[list[Ingress], Meta(max_length=100)] | None = None
 
 

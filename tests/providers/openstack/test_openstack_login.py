@@ -65,7 +65,7 @@ async def test_bad_credentials_say_how_to_fix_them(connect, monkeypatch, name, v
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (f"clouds:\n  a:\n    auth: [{SECRET}: }}", "is not valid YAML near line 3"),
+        (f"clouds:\n  a:\n    auth: [{SECRET}: }}", "is not valid YAML at line 3"),
         (f"- {SECRET}", "must map `clouds:`"),
         ("", "must map `clouds:`"),
         ("clouds: {a: {}, b: {}}", "it has: a, b"),
