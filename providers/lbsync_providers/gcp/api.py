@@ -95,10 +95,10 @@ class Api:
             return self._http.read_whole(response, Json)
         return None
 
-    async def list(self, path: str, shape: type[T], body: Json | None = None) -> Sequence[T]:
-        """With a `body` it is a POST, but still a read."""
+    async def list(self, path: str, shape: type[T], body: Json | None = None, **only: str) -> Sequence[T]:
+        """With a `body` it is a POST, but still a read. `only` adds to the query."""
         items, paging = list[T](), Paging(f"gcp: {path}")
-        query: Json = {"maxResults": 500}
+        query: Json = {"maxResults": 500, **only}
         while True:
             response = await self._request("POST" if body else "GET", path, body, query, write=False)
             paging.count(response.content)
@@ -173,6 +173,10 @@ def _error(what: str, status: int, failure: Failure) -> ProviderError:
         return Throttled(message, retry_after=10)
     if word == "quotaexceeded":
         return ApiRefusal(f"{message}; raise that quota, or free some of it", code)
+    if status == 412 and re.search("Constraint .* violated", cause.message):  # else a stale fingerprint
+        return ApiRefusal(f"{message}; an organisation policy forbids it", code)
+    if "authentication scopes" in failure.message:
+        return ConfigError(f"{message}; the VM needs the access scope cloud-platform or compute")
     if status in (401, 403):
         return ConfigError(f"{message}; check the credentials, and the role in docs/providers/gcp.md")
     if status in (409, 412) or word == "resourcenotready":

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from lbsync.provider import Balancer, BalancerSpec, Ingress, Listener, Refused
@@ -14,21 +13,8 @@ from lbsync_providers.gcp.api import Api, name_of, path_of
 from lbsync_providers.gcp.checks import health_check
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, zone_of
 from lbsync_providers.gcp.options import NAME, GcpOptions
+from lbsync_providers.gcp.ports import forwarded
 from lbsync_providers.gcp.stack import owner_of
-
-
-class _Rule(Struct, rename="camel"):
-    address: str = field(name="IPAddress", default="")
-    protocol: str = field(name="IPProtocol", default="TCP")
-    backend_service: str = ""
-    ports: list[str] = []
-    port_range: str = ""
-
-    def forwards(self, listener: Listener) -> bool:
-        if self.protocol not in (listener.protocol, "L3_DEFAULT"):
-            return False
-        spans = [span.split("-") for span in self.ports or [self.port_range or "1-65535"]]
-        return any(int(span[0]) <= listener.port <= int(span[-1]) for span in spans)
 
 
 def service_name(attach: str, options: GcpOptions) -> str:
@@ -58,27 +44,32 @@ async def describe(
     if why := unusable(service):
         return Balancer(owner=owner_of(service), warnings=[why])
     seen = replace(await members.read(service, groups_of(service)), owner=owner_of(service), passthrough=True)
+    if re.search(r"(networking\.gke|kubernetes)\.io/service-name", service.get("description", "")):
+        why = f"Google's controller made backend service {service['name']}, and may undo lbsync's changes."
+        seen = replace(seen, hazards={"shared-pool": why})
     if not spec.listeners:
         return seen
-    rules = [
-        rule
-        for rule in await api.list(f"{options.regional}/forwardingRules", _Rule)
-        if rule.backend_service.endswith(f"/regions/{options.region}/backendServices/{service['name']}")
-        and ":" not in rule.address
+    here = f"/regions/{options.region}/backendServices/{service['name']}"
+    reached = [
+        (rule["IPAddress"], listener)
+        for rule in await api.list(f"{options.regional}/forwardingRules", Json)
+        if rule.get("backendService", "").endswith(here) and ":" not in rule["IPAddress"]
+        for listener in spec.listeners
+        if forwarded(rule, listener.protocol, [listener.port])
     ]
-    addresses = sorted({rule.address for rule in rules if any(map(rule.forwards, spec.listeners))})
+    addresses, listeners = sorted({address for address, _ in reached}), {each for _, each in reached}
     checks = [await api.get(path_of(url)) for url in service.get("healthChecks", ())[:1]]
     return replace(
         seen,
         ingress=[Ingress(ip=address, ip_mode="VIP") for address in addresses],
         health_checks=[health_check(check) for check in checks if check],
-        warnings=[*seen.warnings, *_misfits(service, rules, spec)],
+        warnings=[*seen.warnings, *_misfits(service, [e for e in spec.listeners if e not in listeners])],
     )
 
 
-def _misfits(service: Json, rules: Sequence[_Rule], spec: BalancerSpec) -> Iterator[str]:
+def _misfits(service: Json, missed: Sequence[Listener]) -> Iterator[str]:
     name, groups = service["name"], groups_of(service)
-    if missed := [each for each in spec.listeners if not any(rule.forwards(each) for rule in rules)]:
+    if missed:
         ports = one_line(", ".join(f"{each.port}/{each.protocol}" for each in missed), 100)
         yield f"no IPv4 forwarding rule leads to backend service {name} on the Service's port {ports}"
     if crowded := [zone for zone, count in Counter(map(zone_of, groups)).items() if count > 1]:
@@ -88,6 +79,7 @@ def _misfits(service: Json, rules: Sequence[_Rule], spec: BalancerSpec) -> Itera
         not service.get("connectionDraining", {}).get("drainingTimeoutSec")
         and service.get("protocol") != "UDP"
     ):
-        yield f"backend service {name} has no connection draining, so a removal may cut open connections"
-    if re.search(r"(networking\.gke|kubernetes)\.io/service-name", service.get("description", "")):
-        yield f"Google's controller made backend service {name}, and may undo lbsync's changes"
+        yield (
+            f"backend service {name} has no connection draining, so a removal may cut open connections; "
+            f"run: gcloud compute backend-services update {name} --connection-draining-timeout=60"
+        )

@@ -5,8 +5,8 @@ from lbsync_providers._kit.resources import Json
 
 
 def health_check(resource: Json) -> HealthCheck:
-    """Any kind of check that has no path counts as a TCP check of its port."""
-    kind = str(resource.get("type", "")).lower()
-    settings = resource.get(f"{kind}HealthCheck", {})
-    port = settings.get("port", 443 if kind in ("https", "http2", "ssl") else 80)
-    return HealthCheck(port, settings.get("requestPath", "/") if kind.startswith("http") else "")
+    kind = str(resource.get("type", ""))
+    settings = resource.get(f"{kind.lower()}HealthCheck", {})
+    port = settings.get("port", 443 if kind in ("HTTPS", "HTTP2", "SSL") else 80)
+    path = settings.get("requestPath", "/") if kind.startswith("HTTP") else ""
+    return HealthCheck(port, path) if kind == "TCP" else HealthCheck(port, path, kind)

@@ -5,19 +5,23 @@ from typing import NamedTuple
 
 from lbsync.provider import BalancerSpec, Refused
 from lbsync_providers._kit.annotations import Annotations
+from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.gcp.api import link, name_of
 from lbsync_providers.gcp.checks import health_check
-from lbsync_providers.gcp.endpoints import groups_of
-from lbsync_providers.gcp.options import GcpOptions
-from lbsync_providers.gcp.stack import PROTOCOLS, Paths, Site, Stack, belongs_to, description
+from lbsync_providers.gcp.options import TYPES, GcpOptions
+from lbsync_providers.gcp.ports import RULE_PORTS, exact_rules, forwarded, runs, spans, written
+from lbsync_providers.gcp.stack import PROTOCOLS, Paths, Site, Stack, belongs_to, description, rules_of
 
 PREFIX = "networking.gke.io/"
-TIER = "cloud.google.com/network-tier"
+TIER, OLD_TYPE = "cloud.google.com/network-tier", "cloud.google.com/load-balancer-type"
 _TYPE, _GLOBAL_ACCESS = KNOWN = ("load-balancer-type", "internal-load-balancer-allow-global-access")
+SHARED = "SHARED_LOADBALANCER_VIP"
+"""The purpose that lets several forwarding rules use one internal address."""
+_ANYWHERE = "0.0.0.0/0"
 _PROBE_RANGES = ["130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22", "35.191.0.0/16"]
-_RULE_PORTS = 5
 _FIREWALL_PORTS = 100
+_INTERNAL_RULES = 10
 
 
 class Step(NamedTuple):
@@ -34,7 +38,9 @@ class Desired:
         self._spec, self._options, self._site, self._stack = spec, options, site, stack
         self._paths = Paths(spec.owner, options, site)
         given = Annotations(PREFIX, spec.annotations)
-        self.scheme = given.choice(_TYPE, ("internal", "external"), "internal").upper()
+        # The option decides only what is new, so that setting it leaves internal load balancers alone.
+        is_internal = any(_scheme(resource) == "INTERNAL" for resource in stack.values())
+        self.scheme = (_asked_type(spec) or ("" if is_internal else options.type) or "internal").upper()
         self._internal = self.scheme == "INTERNAL"
         self._global_access = bool(given.flag(_GLOBAL_ACCESS))
         self.tier = Annotations("", spec.annotations).choice(TIER, ("premium", "standard"), "premium").upper()
@@ -43,15 +49,33 @@ class Desired:
             for protocol in PROTOCOLS
             if (ports := sorted({each.port for each in spec.listeners if each.protocol == protocol}))
         }
-        self._sources = sorted({cidr for cidr in spec.source_ranges or ["0.0.0.0/0"] if ":" not in cidr})
+        self._sources = _sources(spec)
         own = stack.get(self._paths.address, {}).get("address")
         self.borrowed_ip = spec.load_balancer_ip if spec.load_balancer_ip != own else None
         """An address that someone else reserved."""
+        if self._paths.service not in stack:
+            _require_no_other_address(given, options)
         if refusal := next(self._refusals(), None):
             raise Refused(f"gcp: {refusal}")
 
     def next_step(self) -> Step | None:
         return next(self._steps(), None)
+
+    def rule_count(self, ip: str) -> int:
+        return len(self._kept_rules(ip)) + len(self._new_rules(ip))
+
+    def warnings(self) -> Iterator[str]:
+        if self._internal and not (_asked_type(self._spec) or self._options.type):
+            yield (
+                f"the load balancer is internal, where GKE's default is public; choose with {PREFIX}{_TYPE}, "
+                f"or with the provider option {_TYPE}"
+            )
+        for rule in rules_of(self._stack).values():
+            if self._exposes(rule) and "portRange" in rule:
+                yield (
+                    f"{rule['name']} forwards {rule['portRange']}, which is more than the Service's ports; set "
+                    "firewall=true, or delete that rule, which interrupts traffic until lbsync has replaced it"
+                )
 
     def _refusals(self) -> Iterator[str]:
         stack, owner = self._stack, self._spec.owner
@@ -61,8 +85,8 @@ class Desired:
         if self._internal and self.tier != "PREMIUM":
             yield f"annotation {TIER}: an internal load balancer is always Premium"
         if not self._sources:  # Google would read an empty list as "anywhere"
-            yield "loadBalancerSourceRanges has no IPv4 range, and the load balancer has only IPv4"
-        if self._options.firewall and sum(len(_ranges(p)) for p in self._ports.values()) > _FIREWALL_PORTS:
+            yield "loadBalancerSourceRanges has no IPv4 range, so the load balancer, which is IPv4, is closed"
+        if self._options.firewall and sum(len(runs(p)) for p in self._ports.values()) > _FIREWALL_PORTS:
             yield f"a firewall rule holds at most {_FIREWALL_PORTS} ports or runs of ports; split the Service"
         if (ip := self.borrowed_ip) and not self._options.allows(owner.namespace, ip):
             yield (
@@ -70,16 +94,22 @@ class Desired:
                 f"{owner.namespace}={ip} to the provider option allow"
             )
         for resource in stack.values():
-            scheme = resource.get("loadBalancingScheme") or resource.get("addressType", self.scheme)
             for name, found, wanted in (
-                (PREFIX + _TYPE, scheme, self.scheme),
+                (PREFIX + _TYPE, _scheme(resource) or self.scheme, self.scheme),
                 (TIER, resource.get("networkTier", self.tier), self.tier),
             ):
                 if found != wanted:
+                    closed = found == "EXTERNAL" and _asked_type(self._spec)
                     yield (
-                        f"the load balancer is {found.title()}, and a change would lose its address; set "
-                        f"{name} to {found.title()}, or make a new Service"
+                        f"the load balancer is {found.title()}, and a change would lose its address, so it "
+                        f"{'is closed' if closed else 'stays so'}; set {name} to {found.title()}, or make a "
+                        "new Service"
                     )
+        if self._internal and self.rule_count(self._ip()) > _INTERNAL_RULES:
+            yield (
+                f"an internal address takes at most {_INTERNAL_RULES} forwarding rules; delete this Service's, "
+                "which interrupts traffic until lbsync has made one for all ports"
+            )
 
     def _steps(self) -> Iterator[Step]:
         """Only the first counts: each one may need the result of those before it."""
@@ -88,24 +118,26 @@ class Desired:
         yield from self._create(paths.check, check)
         if not self.borrowed_ip:
             yield from self._create(paths.address, self._address())
-        ip = self.borrowed_ip or stack[paths.address].get("address")
-        if not ip:  # it is still being reserved
+        if not (ip := self._ip()):  # it is still being reserved
             yield Step("GET", paths.address)
             return
+        for path in sorted(rules_of(stack).keys() - self._kept_rules(ip).keys()):
+            yield Step("DELETE", path)
         # Probes must reach the old port until the check has moved to the new one.
-        probed = {self._spec.health_check.port, health_check(stack[paths.check]).port}
+        probed = {health_check(check).port, health_check(stack[paths.check]).port}
         yield from self._firewall(paths.probes, ip, _PROBE_RANGES, {"TCP": sorted(probed)})
         if not holds(stack[paths.check], check):
             yield Step("PUT", paths.check, self._named(paths.check, check))
         yield from self._firewall(paths.clients, ip, self._sources, self._ports)
-        for protocol, path in paths.rules.items():
-            if path in stack and protocol not in self._ports:
-                yield Step("DELETE", path)
+        # Else a wider rule, such as default-allow-ssh, would apply to whatever reaches the address.
+        yield from self._firewall(paths.deny, ip, [_ANYWHERE], {protocol: [] for protocol in PROTOCOLS})
         yield from self._service()
-        for protocol in self._ports:
-            yield from self._rule(protocol, ip)
+        yield from self._rules(ip)
         if self.borrowed_ip and paths.address in stack:
             yield Step("DELETE", paths.address)
+
+    def _ip(self) -> str:
+        return self.borrowed_ip or self._stack.get(self._paths.address, {}).get("address") or ""
 
     def _named(self, path: str, fields: Json) -> Json:
         return {"name": name_of(path), "description": description(self._spec.owner)} | fields
@@ -116,6 +148,11 @@ class Desired:
 
     def _check(self) -> Json:
         port, path = self._spec.health_check.port, self._spec.health_check.path
+        # Probes go to the load balancer's address, where only iptables serves node ports. All proxies serve
+        # the Service's own port there, but only to its source ranges.
+        if not path and (_ANYWHERE in self._sources or set(_PROBE_RANGES) <= set(self._sources)):
+            tcp = (each for each in self._spec.listeners if each.protocol == "TCP")
+            port = next((each.port for each in tcp if each.node_port == port), port)
         how: Json = {"type": "TCP", "tcpHealthCheck": {"port": port}}
         if path:
             how = {"type": "HTTP", "httpHealthCheck": {"port": port, "requestPath": path}}
@@ -124,24 +161,24 @@ class Desired:
     def _address(self) -> Json:
         if not self._internal:
             return {"addressType": "EXTERNAL", "networkTier": self.tier}
-        # That purpose lets a TCP rule and a UDP rule share it.
-        subnetwork = link(self._options.subnetwork)
-        return {"addressType": "INTERNAL", "purpose": "SHARED_LOADBALANCER_VIP", "subnetwork": subnetwork}
+        return {"addressType": "INTERNAL", "purpose": SHARED, "subnetwork": link(self._options.subnetwork)}
 
     def _firewall(
         self, path: str, ip: str, sources: Sequence[str], ports: dict[str, list[int]]
     ) -> Iterator[Step]:
-        if path not in self._paths.firewalls:
+        if not self._options.firewall:
             return
+        # A denial wins a tie, so it also beats a user's rule of the default priority, 1000.
+        verdict, priority = ("denied", 1000) if path == self._paths.deny else ("allowed", 999)
         wanted = {
             "network": link(self._site.network),
             "direction": "INGRESS",
-            "priority": 1000,
+            "priority": priority,
             "disabled": False,
             "sourceRanges": sources,
             "destinationRanges": [f"{ip}/32"],
             "targetTags": self._options.node_tags,
-            "allowed": [{"IPProtocol": key.lower(), "ports": _ranges(value)} for key, value in ports.items()],
+            verdict: [{"IPProtocol": p.lower(), "ports": [*map(written, runs(ports[p]))]} for p in ports],
         }
         yield from self._create(path, wanted)
         if not _matches(self._stack[path], wanted | {"sourceTags": [], "sourceServiceAccounts": []}):
@@ -149,14 +186,6 @@ class Desired:
 
     def _service(self) -> Iterator[Step]:
         path, network = self._paths.service, link(self._site.network)
-        found = self._stack.get(path, {})
-        groups = [self._paths.groups[zone] for zone in self._options.zones or self._site.zones]
-        missing = sorted(set(groups) - set(groups_of(found)))
-        for group in missing:
-            where = {"network": network, "subnetwork": link(self._options.subnetwork)}
-            yield from self._create(group, {"networkEndpointType": "GCE_VM_IP"} | where)
-        added = [{"group": link(group), "balancingMode": "CONNECTION"} for group in missing]
-        backends = {"backends": [*found.get("backends", ()), *added]}
         wanted = {
             "protocol": next(iter(self._ports)) if len(self._ports) == 1 else "UNSPECIFIED",
             "healthChecks": [link(self._paths.check)],
@@ -166,28 +195,90 @@ class Desired:
             },
         }
         fixed = {"loadBalancingScheme": self.scheme} | ({"network": network} if self._internal else {})
-        yield from self._create(path, fixed | wanted | backends)
-        if missing or not _matches(found, wanted):
-            yield Step("PATCH", path, wanted | backends | {"fingerprint": found.get("fingerprint", "")})
+        yield from self._create(path, fixed | wanted)
+        if not _matches(found := self._stack[path], wanted):
+            yield Step("PATCH", path, wanted | {"fingerprint": found.get("fingerprint", "")})
 
-    def _rule(self, protocol: str, ip: str) -> Iterator[Step]:
-        path, ports = self._paths.rules[protocol], self._ports[protocol]
-        wanted: Json = {"IPAddress": ip, "IPProtocol": protocol, "backendService": link(self._paths.service)}
-        if len(ports) <= _RULE_PORTS:
-            wanted["ports"] = [str(port) for port in ports]
-        elif self._internal:
-            wanted["allPorts"] = True
-        else:
-            wanted["portRange"] = f"{ports[0]}-{ports[-1]}"
+    def _rules(self, ip: str) -> Iterator[Step]:
         inside = {"subnetwork": link(self._options.subnetwork), "allowGlobalAccess": self._global_access}
-        scheme = {"loadBalancingScheme": self.scheme, "networkTier": self.tier}
-        yield from self._create(path, wanted | scheme | (inside if self._internal else {}))
-        found = self._stack[path]
-        if not _matches(found, wanted):
-            yield Step("DELETE", path)  # none of these can be changed in place
-        if self._internal and bool(found.get("allowGlobalAccess")) != self._global_access:
-            change = {"allowGlobalAccess": self._global_access, "fingerprint": found.get("fingerprint", "")}
-            yield Step("PATCH", path, change)
+        common = {"loadBalancingScheme": self.scheme, "networkTier": self.tier} | self._route(ip)
+        for rule in self._new_rules(ip):
+            path = self._paths.free_rule(rule["IPProtocol"], self._stack)
+            yield from self._create(path, rule | common | (inside if self._internal else {}))
+        for path, found in rules_of(self._stack).items():
+            if self._internal and bool(found.get("allowGlobalAccess")) != self._global_access:
+                change = {
+                    "allowGlobalAccess": self._global_access,
+                    "fingerprint": found.get("fingerprint", ""),
+                }
+                yield Step("PATCH", path, change)
+
+    def _route(self, ip: str) -> Json:
+        return {"IPAddress": ip, "backendService": link(self._paths.service)}
+
+    def _kept_rules(self, ip: str) -> Stack:
+        """A rule cannot be edited, and replacing it stops all its ports. So it stays while it carries one."""
+        return {
+            path: rule
+            for path, rule in rules_of(self._stack).items()
+            if holds(rule, self._route(ip)) and self._carried(rule)
+            if not (self._exposes(rule) and "ports" in rule)
+        }
+
+    def _new_rules(self, ip: str) -> list[Json]:
+        new: list[Json] = []
+        for protocol, ports in self._ports.items():
+            kept = [rule for rule in self._kept_rules(ip).values() if rule["IPProtocol"] == protocol]
+            missing = sorted(set(ports).difference(*map(self._carried, kept)))
+            fields = exact_rules(missing, ranges=not self._internal)
+            # Whoever reaches an internal address reaches the nodes too. A rule for all ports never needs
+            # another beside it, and carries UDP fragments, which have no port.
+            if self._internal and not kept and (self._options.firewall or len(ports) > RULE_PORTS):
+                fields = [{"allPorts": True}]
+            new += [each | {"IPProtocol": protocol} for each in fields]
+        return new
+
+    def _carried(self, rule: Json) -> set[int]:
+        return forwarded(rule, rule["IPProtocol"], self._ports.get(rule["IPProtocol"], ()))
+
+    def _exposes(self, rule: Json) -> bool:
+        """Whether it forwards a public port that the Service lacks, with no firewall rule to close it."""
+        guarded = self._internal or self._options.firewall
+        return not guarded and len(self._carried(rule)) < sum(map(len, spans(rule)))
+
+
+def steps_despite_refusal(spec: BalancerSpec, paths: Paths, stack: Stack) -> Iterator[Step]:
+    """A refusal keeps the old settings, but may not keep admitting clients that the Service shuts out."""
+    ours = {path: resource for path, resource in stack.items() if belongs_to(spec.owner, resource)}
+    sources, private = _sources(spec), unless_refused(lambda: _asked_type(spec)) == "internal"
+    for path, rule in rules_of(ours).items():
+        if not sources or (private and _scheme(rule) == "EXTERNAL"):
+            yield Step("DELETE", path)
+    clients = ours.get(paths.clients)
+    if clients and sources and spec.source_ranges and not _matches(clients.get("sourceRanges"), sources):
+        yield Step("PATCH", paths.clients, {"sourceRanges": sources})
+
+
+def _require_no_other_address(given: Annotations, options: GcpOptions) -> None:
+    for name in ("load-balancer-ip-addresses", "custom-forwarding-rule"):
+        if given.given(name):
+            raise given.unsupported(name, "name the address in spec.loadBalancerIP instead")
+    for name in ("load-balancer-subnet", "internal-load-balancer-subnet"):
+        if given.text(name) not in ("", name_of(options.subnetwork)):
+            raise given.unsupported(name, f"remove it, to use the subnet {name_of(options.subnetwork)}")
+
+
+def _asked_type(spec: BalancerSpec) -> str:
+    given = Annotations("", spec.annotations)
+    return given.choice(PREFIX + _TYPE, TYPES, "") or given.choice(OLD_TYPE, TYPES, "")
+
+
+def _scheme(resource: Json) -> str:
+    return str(resource.get("loadBalancingScheme") or resource.get("addressType", ""))
+
+
+def _sources(spec: BalancerSpec) -> list[str]:
+    return sorted({cidr for cidr in spec.source_ranges or [_ANYWHERE] if ":" not in cidr})
 
 
 def _matches(found: object, wanted: object) -> bool:
@@ -203,12 +294,3 @@ def _matches(found: object, wanted: object) -> bool:
 
 def _ordered(items: list[object]) -> list[object]:
     return sorted(items, key=lambda item: str(item.get("IPProtocol") if isinstance(item, dict) else item))
-
-
-def _ranges(ports: Sequence[int]) -> list[str]:
-    """Sorted ports as a firewall rule takes them: 80, 81 and 443 give 80-81 and 443."""
-    known = set(ports)
-    firsts, lasts = ([port for port in ports if port + side not in known] for side in (-1, 1))
-    return [
-        str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True)
-    ]

@@ -10,9 +10,10 @@ from lbsync_providers._kit.http import base_url
 NAME = "[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
 """What Google takes as the name of a resource."""
 _PROJECT = rf"(?:[-a-z0-9.]{{1,100}}:)?{NAME}"
+TYPES = ("internal", "external")
 _OPTIONS = (
     "project", "region", "credentials", "credentials-file", "endpoint", "subnetwork", "zones", "firewall",
-    "node-tags", "drain-timeout", "propagation-time", "allow",
+    "node-tags", "drain-timeout", "propagation-time", "allow", "load-balancer-type",
 )  # fmt: skip
 
 
@@ -30,6 +31,7 @@ class GcpOptions:
             raise given.invalid("endpoint", str(error)) from None
         self.subnetwork = self._subnetwork()
         self.zones = given.items("zones")
+        self.type = given.text("load-balancer-type") and given.choice("load-balancer-type", TYPES, "")
         self.firewall = given.flag("firewall", True)
         self.node_tags = sorted(
             {self._checked("node-tags", t, NAME, "a tag") for t in given.items("node-tags")}

@@ -1,21 +1,22 @@
 """Reading, building and deleting the load balancers that lbsync owns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from msgspec.structs import replace
 
-from lbsync.provider import Balancer, BalancerSpec, Busy, Ingress, Owner, ProviderError, Refused
+from lbsync.provider import Balancer, BalancerSpec, Busy, ConfigError, Ingress, Owner, ProviderError, Refused
 from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.cache import Cache
 from lbsync_providers._kit.errors import ignoring, unless_refused
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp import endpoints
-from lbsync_providers.gcp.api import Api, name_of, path_of
-from lbsync_providers.gcp.desired import KNOWN, PREFIX, TIER, Desired, Step
+from lbsync_providers.gcp.api import Api, link, name_of, path_of
+from lbsync_providers.gcp.desired import KNOWN, PREFIX, SHARED, TIER, Desired, Step, steps_despite_refusal
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of
 from lbsync_providers.gcp.options import GcpOptions
-from lbsync_providers.gcp.stack import Paths, Site, Stack, belongs_to, owner_of
+from lbsync_providers.gcp.stack import Paths, Site, Stack, belongs_to, description, owner_of, rules_of
 
 _NEEDS_SUBNETWORK = "gcp: owned load balancers need the provider option subnetwork"
 
@@ -28,6 +29,9 @@ class Owned:
     async def observe(self, spec: BalancerSpec) -> Balancer | None:
         with self._cache.forgetting_on_failure(spec.owner):
             if trusted := self._cache.trusted(spec):
+                paths, zones = self._paths(spec.owner), self._options.zones or self._site.zones
+                if len(_own_groups(trusted[paths.service], paths)) < len(zones):  # any replica may add one
+                    trusted[paths.service] = await self._api.get(paths.service) or trusted[paths.service]
                 return await self._describe(spec, trusted)
             stack = await self._read(spec.owner)
             return await self._keep(spec, stack) if stack else None
@@ -39,9 +43,14 @@ class Owned:
         self._cache.forget(spec.owner)
         await self._api.finish(paths.name, patience)
         stack = await self._read(spec.owner)
-        desired = Desired(spec, self._options, self._site, stack)
-        if desired.borrowed_ip and desired.next_step():
-            await self._require_usable(desired, paths)
+        try:
+            desired = Desired(spec, self._options, self._site, stack)
+            if desired.borrowed_ip and desired.next_step():
+                await self._require_usable(desired, desired.borrowed_ip, stack)
+        except Refused:
+            for closing in steps_despite_refusal(spec, paths, stack):
+                await self._take(closing, paths, patience)
+            raise
         taken: list[Step] = []
         while step := desired.next_step():
             if step.method == "GET":
@@ -49,42 +58,46 @@ class Owned:
             if step in taken:
                 raise ProviderError(f"gcp: {step.path} does not show the change that was just made")
             taken.append(step)
-            patience.begin_change("gcp")
-            url = step.path.rpartition("/")[0] if step.method == "POST" else step.path
-            await self._api.begin(paths.name, step.method, url, step.body)
-            await self._api.finish(paths.name, patience)
+            await self._take(step, paths, patience)
             stack.pop(step.path, None)
             if step.method != "DELETE" and (found := await self._api.get(step.path)):
                 stack[step.path] = found
         return await self._keep(spec, stack)
 
-    async def groups(self, owner: Owner) -> Sequence[str]:
-        paths = self._paths(owner)
-        if service := await self._api.get(paths.service):
-            self._require_owner(owner, service)
-            return _own_groups(service, paths)
-        if await self._api.get(paths.check):
-            raise Busy("gcp: the load balancer is still being built", retry_after=5)
-        raise ProviderError("gcp: the load balancer of this Service does not exist")
+    async def groups(self, owner: Owner, zones: Collection[str]) -> Sequence[str]:
+        """Makes those that `zones` lack. A zone has none until its first node, so its outage is harmless."""
+        paths, options = self._paths(owner), self._options
+        if not (service := await self._api.get(paths.service)):
+            if await self._api.get(paths.check):
+                raise Busy("gcp: the load balancer is still being built", retry_after=5)
+            raise ProviderError("gcp: the load balancer of this Service does not exist")
+        _require_owner(owner, service)
+        listed = _own_groups(service, paths)
+        wanted = {paths.groups[zone] for zone in options.zones or self._site.zones if zone in zones}
+        if missing := sorted(wanted.difference(listed)) if options.subnetwork else []:
+            await self._add_groups(owner, service, missing)
+        return listed + missing
 
     async def delete(self, owner: Owner) -> None:
         paths, patience = self._paths(owner), Patience(endpoints.WAIT_SECONDS)
         self._cache.forget(owner)
-        if (
-            not self._options.subnetwork
-        ):  # nothing can be made without it, and the role may not allow deleting
+        if not self._options.subnetwork:  # nothing is made without it, and the role may not allow deleting
             if await self._api.get(paths.check):
                 raise Refused(f"{_NEEDS_SUBNETWORK}; set it again, so that {paths.name} can be deleted")
             return
         with ignoring(404):
             await self._api.finish(paths.name, patience, only="delete")
-        order = paths.in_order_of_deletion()
-        found = {path: await self._api.get(path) for path in order}
+        # The health check is made first and deleted last, so that any remains can be found through it.
+        rest = (paths.service, *paths.groups.values(), *paths.firewalls, paths.address, paths.check)
+        found: dict[str, Json | None] = dict(await self._rules(paths))
+        for path in rest:
+            with self._unless_forbidden(path, paths):
+                found[path] = await self._api.get(path)
         # A read that lags shows nothing, so only another owner's record spares a name from deletion.
-        for path in [path for path in order if not (it := found[path]) or belongs_to(owner, it)]:
+        for path in [path for path, it in found.items() if not it or belongs_to(owner, it)]:
             if found[path]:
                 patience.begin_change("gcp")
-            with ignoring(404):
+            with ignoring(404), self._unless_forbidden(path, paths):
                 await self._api.begin(paths.name, "DELETE", path)
                 await self._api.finish(paths.name, patience)
 
@@ -96,35 +109,55 @@ class Owned:
     def _paths(self, owner: Owner) -> Paths:
         return Paths(owner, self._options, self._site)
 
+    def _unless_forbidden(self, path: str, paths: Paths) -> AbstractContextManager[None]:
+        """With firewall=false, rules from before it was set may remain, but the role need not cover them."""
+        optional = path in paths.firewalls and not self._options.firewall
+        return suppress(ConfigError) if optional else nullcontext()
+
+    async def _take(self, step: Step, paths: Paths, patience: Patience) -> None:
+        patience.begin_change("gcp")
+        url = step.path.rpartition("/")[0] if step.method == "POST" else step.path
+        await self._api.begin(paths.name, step.method, url, step.body)
+        await self._api.finish(paths.name, patience)
+
+    async def _add_groups(self, owner: Owner, service: Json, groups: Sequence[str]) -> None:
+        paths, patience = self._paths(owner), Patience(endpoints.WAIT_SECONDS)
+        await self._api.finish(paths.name, patience)
+        body = {"name": paths.name, "description": description(owner), "networkEndpointType": "GCE_VM_IP"}
+        body |= {"network": link(self._site.network), "subnetwork": link(self._options.subnetwork)}
+        for group in groups:
+            if found := await self._api.get(group):
+                _require_owner(owner, found)
+            else:
+                await self._take(Step("POST", group, body), paths, patience)
+        added = [{"group": link(group), "balancingMode": "CONNECTION"} for group in groups]
+        change = {"backends": [*service.get("backends", ()), *added], "fingerprint": service["fingerprint"]}
+        await self._take(Step("PATCH", paths.service, change), paths, patience)
+
     async def _read(self, owner: Owner) -> Stack:
         paths, stack = self._paths(owner), Stack()
         if not self._options.subnetwork and not await self._api.get(paths.check):
             return stack  # a role for attaching may not read the rest
-        for path in reversed(paths.in_order_of_deletion()):
-            if path not in paths.groups.values() and (found := await self._api.get(path)):
+        firewalls = paths.firewalls if self._options.firewall and self._options.subnetwork else ()
+        for path in (paths.check, paths.address, *firewalls, paths.service):
+            if found := await self._api.get(path):
                 stack[path] = found
         if service := stack.get(paths.service):
-            self._require_owner(owner, service)
-        # A group that the backend service lists cannot have been deleted.
-        listed = groups_of(service or {})
-        for zone in self._options.zones or self._site.zones:
-            if stack and (path := paths.groups[zone]) not in listed and (found := await self._api.get(path)):
-                stack[path] = found
-        return stack
+            _require_owner(owner, service)
+        return stack | await self._rules(paths)
 
-    def _require_owner(self, owner: Owner, service: Json) -> None:
-        if not belongs_to(owner, service):
-            raise Refused(f"gcp: the description of backend service {service['name']} names another owner")
+    async def _rules(self, paths: Paths) -> Stack:
+        rules = await self._api.list(paths.rules, Json, filter=f"name eq {paths.name}-.*")
+        return {f"{paths.rules}/{it['name']}": it for it in rules if it["name"].startswith(paths.name)}
 
-    async def _require_usable(self, desired: Desired, paths: Paths) -> None:
-        """Asked before any step, because a forwarding rule is deleted before its successor is made."""
-        ip, ours = desired.borrowed_ip, paths.rules.values()
+    async def _require_usable(self, desired: Desired, ip: str, stack: Stack) -> None:
+        """Asked before any step, because the rules on the old address are deleted first."""
         addresses = await self._api.list(f"{self._options.regional}/addresses", dict)
         if not (found := next((each for each in addresses if each.get("address") == ip), None)):
             why = f"is not reserved in {self._options.region}; `gcloud compute addresses create` does that"
         elif owner_of(found):
             why = "was reserved by lbsync for another Service"
-        elif users := [user for user in map(path_of, found.get("users", ())) if user not in ours]:
+        elif users := [user for user in map(path_of, found.get("users", ())) if user not in stack]:
             why = f"is in use by {name_of(users[0])}"
         elif (kind := found.get("addressType", "EXTERNAL")) != desired.scheme:
             why = f"is {kind.title()}; set {PREFIX}load-balancer-type to that"
@@ -132,6 +165,8 @@ class Owned:
             why = f"is in the {tier.title()} tier; set {TIER} to that"
         elif kind == "INTERNAL" and path_of(found.get("subnetwork", "")) != self._options.subnetwork:
             why = f"is not in the subnetwork {name_of(self._options.subnetwork)}"
+        elif kind == "INTERNAL" and desired.rule_count(ip) > 1 and found.get("purpose") != SHARED:
+            why = f"needs the purpose {SHARED}, to carry several forwarding rules"
         else:
             return
         raise Refused(f"gcp: loadBalancerIP {ip} {why}")
@@ -147,7 +182,7 @@ class Owned:
         desired = unless_refused(lambda: Desired(spec, self._options, self._site, stack))
         seen = await self._members.read(service, _own_groups(service, paths))
         # The address stays in the status while a forwarding rule is replaced.
-        addresses = [stack[path].get("IPAddress") for path in paths.rules.values() if path in stack]
+        addresses = [rule.get("IPAddress") for rule in rules_of(stack).values()]
         addresses = addresses or [
             (desired and desired.borrowed_ip) or stack.get(paths.address, {}).get("address")
         ]
@@ -157,9 +192,14 @@ class Owned:
             owner=owner_of(service or next(iter(stack.values()))),
             configured=bool(self._options.subnetwork and desired and not desired.next_step()),
             ingress=[Ingress(ip=ip, ip_mode="VIP") for ip in dict.fromkeys(addresses) if ip],
-            warnings=[*seen.warnings, *ignored],
+            warnings=[*seen.warnings, *(desired.warnings() if desired else ()), *ignored],
             passthrough=True,
         )
+
+
+def _require_owner(owner: Owner, resource: Json) -> None:
+    if not belongs_to(owner, resource):
+        raise Refused(f"gcp: the description of {path_of(resource['selfLink'])} names another owner")
 
 
 def _own_groups(service: Json, paths: Paths) -> list[str]:

@@ -21,7 +21,7 @@ from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp import attached
 from lbsync_providers.gcp.api import Api, name_of, path_of
 from lbsync_providers.gcp.credentials import Tokens
-from lbsync_providers.gcp.desired import PREFIX, TIER
+from lbsync_providers.gcp.desired import OLD_TYPE, PREFIX, TIER
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, target_for
 from lbsync_providers.gcp.options import GcpOptions
 from lbsync_providers.gcp.owned import Owned
@@ -45,11 +45,12 @@ class GcpProvider(Provider):
             session_affinity=True,
             load_balancer_ip=True,
             attach=True,
-            annotation_prefixes=(PREFIX, TIER),
+            annotation_prefixes=(PREFIX, TIER, OLD_TYPE),
             batch_size=500,
             rate=10,
             burst=200,
             health_poll=5,
+            fails_open=True,
             start_seconds=60 + self._options.propagation_time,
             notice_seconds=20,
             stop_seconds=self._options.propagation_time,
@@ -88,7 +89,7 @@ class GcpProvider(Provider):
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target]
     ) -> None:
         if not spec.attach:
-            groups = await self._owned.groups(spec.owner)
+            groups = await self._owned.groups(spec.owner, {each.id.partition("/")[0] for each in add})
         elif not (service := await self._attached_service(spec.attach)):
             raise ProviderError(f"gcp: backend service {self.pools(spec.attach)[0]} does not exist")
         elif why := attached.unusable(service):

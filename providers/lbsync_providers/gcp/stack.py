@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import msgspec
 
@@ -31,20 +32,23 @@ class Paths:
         self.check = f"{options.regional}/healthChecks/{name}"
         self.address = f"{options.regional}/addresses/{name}"
         self.service = f"{options.regional}/backendServices/{name}"
-        self.rules = {p: f"{options.regional}/forwardingRules/{name}-{p.lower()}" for p in PROTOCOLS}
+        self.rules = f"{options.regional}/forwardingRules"
         self.groups = {
             zone: f"projects/{options.project}/zones/{zone}/networkEndpointGroups/{name}"
             for zone in site.zones
         }
         # On a shared VPC, firewall rules belong to the network's project.
         firewalls = f"{site.network.partition('/global/')[0]}/global/firewalls"
-        self.clients, self.probes = f"{firewalls}/{name}-clients", f"{firewalls}/{name}-probes"
-        self.firewalls = (self.clients, self.probes) if options.firewall and site.network else ()
+        self.firewalls = [f"{firewalls}/{name}-{job}" for job in ("deny", "clients", "probes")]
+        self.deny, self.clients, self.probes = self.firewalls
 
-    def in_order_of_deletion(self) -> list[str]:
-        """The health check is made first and deleted last, so that any remains can be found through it."""
-        rest = (*self.groups.values(), *self.firewalls, self.address, self.check)
-        return [*self.rules.values(), self.service, *rest]
+    def free_rule(self, protocol: str, stack: Stack) -> str:
+        first = f"{self.rules}/{self.name}-{protocol.lower()}"
+        return next(path for n in count(1) if (path := f"{first}-{n}" if n > 1 else first) not in stack)
+
+
+def rules_of(stack: Stack) -> Stack:
+    return {path: resource for path, resource in stack.items() if "/forwardingRules/" in path}
 
 
 def description(owner: Owner) -> str:

@@ -1,8 +1,11 @@
 """A stateful Compute Engine API. Shapes come from the discovery document; the rules are our reading of it."""
 
 import json
+import re
 from base64 import b64encode
 from collections import defaultdict
+from functools import cache
+from ipaddress import ip_address, ip_network
 from itertools import count
 
 import httpx
@@ -96,6 +99,23 @@ class FakeCompute:
         groups = list(self.endpoints.values())
         return {name for group in groups for name, drain in list(group.items()) if not drain}
 
+    def admits(self, source, protocol, port):
+        """Whether a packet passes a forwarding rule and the firewall, beside a user's rule that allows all."""
+        rules = [r for r in self.all("forwardingRules") if r["IPProtocol"] == protocol and port in _ports(r)]
+        verdicts = [(1000, True)]  # the lowest number wins, and then a denial
+        for wall in self.all("firewalls"):
+            applies = (
+                any(f"{rule['IPAddress']}/32" in wall["destinationRanges"] for rule in rules)
+                and any(ip_address(source) in ip_network(each) for each in wall["sourceRanges"])
+                and any(
+                    each["IPProtocol"] == protocol.lower() and port in _ports(each)
+                    for each in wall.get("allowed") or wall["denied"]
+                )
+            )
+            if applies and not wall.get("disabled"):
+                verdicts.append((wall["priority"], "allowed" in wall))
+        return bool(rules) and min(verdicts)[1]
+
     def drop(self, instance):
         for group in self.endpoints.values():
             group.pop(instance, None)
@@ -155,9 +175,14 @@ class FakeCompute:
         if verb == "get":
             return self._get(path)
         if verb == "list":
-            return self._page(
-                method, [r for p, r in self.resources.items() if p.startswith(f"{path}/")], query
-            )
+            found = self.resources | {p: operation["shown"] for p, operation in self.operations.items()}
+            field, test, pattern = query.get("filter", "name eq .*").split()
+            items = [
+                self._get(p) if p in self.resources else each
+                for p, each in found.items()
+                if p.startswith(f"{path}/") and bool(re.fullmatch(pattern, each[field])) == (test == "eq")
+            ]
+            return self._page(method, items, query)
         if verb == "listNetworkEndpoints":
             return self._page(method, self._listed(parent, body.get("healthStatus") == "SHOW"), query)
         if verb == "detachNetworkEndpoints":
@@ -179,9 +204,6 @@ class FakeCompute:
         return found
 
     def _page(self, method, items, query):
-        items = [
-            self._get(each["selfLink"].removeprefix(LINK)) if "selfLink" in each else each for each in items
-        ]
         start = int(query.get("pageToken", 0))
         end = start + min(self.page_size, int(query.get("maxResults", 500)))
         kind = discovery.document()["schemas"][method["response"]["$ref"]]["properties"]["kind"]["default"]
@@ -278,8 +300,10 @@ class FakeCompute:
 
     def _check_firewalls(self, path, body):
         require(body["network"].startswith(LINK + path.partition("/global/")[0]), "wrong project")
-        require(body["allowed"] and body["sourceRanges"], "an empty list would allow everything")
-        require(sum(len(each["ports"]) for each in body["allowed"]) <= 100, "too many ports")
+        require(("allowed" in body) != ("denied" in body), "a rule either allows or denies")
+        protocols = body.get("allowed") or body.get("denied")
+        require(protocols and body["sourceRanges"], "an empty list would match everything")
+        require(sum(len(each.get("ports", ())) for each in protocols) <= 100, "too many ports")
 
     def _check_backendServices(self, path, body):
         require(len(body["healthChecks"]) == 1, "exactly one health check is needed")
@@ -310,6 +334,10 @@ class FakeCompute:
             shared = set(self._users(address["selfLink"].removeprefix(LINK))) - {path}
             may_share = scheme == "EXTERNAL" or address.get("purpose") == "SHARED_LOADBALANCER_VIP"
             require(may_share or not shared, "the address is in use")
+            require(scheme == "EXTERNAL" or len(shared) < 10, "at most ten rules share an internal address")
+            for other in (self.resources[each] for each in shared):
+                overlap = other["IPProtocol"] == body["IPProtocol"] and _ports(other) & _ports(body)
+                require(not overlap, "the ports conflict with another rule's")
 
     # Endpoints. Google's answer to a repeat is not known, so this gives the least convenient one.
 
@@ -348,6 +376,16 @@ class FakeCompute:
             if with_health and state:
                 listed[-1]["healths"] = healths
         return listed
+
+
+def _ports(rule):
+    spans = [each.split("-") for each in rule.get("ports") or [rule.get("portRange", "1-65535")]]
+    return _expanded(tuple((int(span[0]), int(span[-1])) for span in spans))
+
+
+@cache
+def _expanded(spans):
+    return {port for first, last in spans for port in range(first, last + 1)}
 
 
 def _links(resource):

@@ -31,7 +31,9 @@ class TestContract(ProviderContract, AttachContract, CheckContract, HealthContra
             settings = check.get("httpHealthCheck") or check["tcpHealthCheck"]
             [probes] = [rule for rule in fake.all("firewalls") if rule["name"].endswith("-probes")]
             assert probes["allowed"] == [{"IPProtocol": "tcp", "ports": [str(settings["port"])]}]
-            return [HealthCheck(settings["port"], settings.get("requestPath", ""))]
+            node_ports = {each.port: each.node_port for each in spec.listeners}
+            port = node_ports.get(settings["port"], settings["port"])  # probes go to the Service's own port
+            return [HealthCheck(port, settings.get("requestPath", ""))]
 
         return read
 

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 import pytest
 from msgspec.structs import replace
 
-from lbsync.provider import Busy, HealthCheck, Listener, Owner, ProviderError, Refused, Target
+from lbsync.provider import Busy, HealthCheck, Listener, Owner, ProviderError, Refused, Target, TargetRejected
 from lbsync_providers._kit import cache
 from lbsync_providers.gcp import endpoints
 from tests.providers.gcp.fake import LINK, REGIONAL, ZONES, Failure
@@ -23,6 +23,10 @@ def firewall(fake, kind):
     return found
 
 
+def open_ports(fake, ports):
+    return [port for port in ports if fake.admits("192.0.2.1", "TCP", port)]
+
+
 def changes(wire):
     return [request for request in wire.requests if not wire.is_read(request)]
 
@@ -33,7 +37,8 @@ async def test_it_is_internal_by_default_and_publishes_a_vip(provider, fake):
     assert [(each.ip, each.ip_mode) for each in seen.ingress] == [(ip, "VIP")]
     assert seen.passthrough and seen.target_limit == 250
     rule = fake.only("forwardingRules")
-    assert (rule["loadBalancingScheme"], sorted(rule["ports"])) == ("INTERNAL", ["443", "80", "81"])
+    assert rule["loadBalancingScheme"] == "INTERNAL" and rule["allPorts"], "UDP fragments need all ports"
+    assert "is internal" in seen.warnings[0]
     clients, probes = firewall(fake, "clients"), firewall(fake, "probes")
     assert clients["allowed"] == [{"IPProtocol": "tcp", "ports": ["80-81", "443"]}]
     assert clients["sourceRanges"] == ["10.1.0.0/16"]
@@ -56,14 +61,76 @@ async def test_names_and_records_keep_their_stored_form(provider, fake):
         }
 
 
-@pytest.mark.parametrize(
-    ("annotations", "field", "value"),
-    [({}, "allPorts", True), (EXTERNAL | {TIER: "Standard"}, "portRange", "80-90")],
-)
-async def test_more_than_five_ports(provider, fake, annotations, field, value):
-    seen = await provider.ensure(service_spec(80, 82, 84, 86, 88, 90, annotations=annotations))
-    assert seen.configured and fake.only("forwardingRules")[field] == value
-    assert len(firewall(fake, "clients")["allowed"][0]["ports"]) == 6
+async def test_an_option_chooses_the_type_of_new_load_balancers_only(provider, connect, fake):
+    await provider.ensure(old := service_spec())
+    public = await connect({"load-balancer-type": "external"})
+    assert (await public.observe(old)).configured
+    for annotations, scheme in (
+        ({}, "EXTERNAL"),
+        ({TYPE: "Internal"}, "INTERNAL"),
+        ({"cloud.google.com/load-balancer-type": "Internal"}, "INTERNAL"),
+    ):
+        seen = await public.ensure(service_spec(annotations=annotations))
+        assert fake.all("forwardingRules")[-1]["loadBalancingScheme"] == scheme and not seen.warnings
+        assert seen.target_limit == (3000 if scheme == "EXTERNAL" else 250)
+
+
+@pytest.mark.parametrize("walls", ["true", "false"])
+async def test_a_public_address_forwards_only_the_services_ports(connect, fake, walls):
+    provider, ports = await connect({"firewall": walls}), [21, 80, 81, 443, 8080, 8443, *range(9000, 9500)]
+    seen = await provider.ensure(spec := service_spec(*ports, annotations=EXTERNAL | {TIER: "Standard"}))
+    assert seen.configured and len(fake.all("forwardingRules")) == 3
+    assert open_ports(fake, [22, 8999, 9500, *ports]) == ports
+    assert not (await provider.ensure(replace(spec, listeners=spec.listeners[1:]))).warnings
+    assert open_ports(fake, [21, 80]) == [80]
+    await provider.delete(spec.owner)
+    assert fake.leftovers() == []
+
+
+@pytest.mark.parametrize("annotations", [{}, EXTERNAL])
+async def test_a_change_of_ports_never_stops_the_others(provider, fake, wire, annotations):
+    spec = service_spec(80, 443, annotations=annotations, source_ranges=("192.0.2.0/24",))
+    await provider.ensure(spec)
+    serving = []
+    wire.instead = lambda request: serving.append(open_ports(fake, [22, 443]))
+    for ports in ([80, 443, 8443], [443, 8443], [443]):
+        assert (await provider.ensure(replace(spec, listeners=service_spec(*ports).listeners))).configured
+        assert open_ports(fake, [80, 443, 8443]) == ports
+    assert serving == [[443]] * len(serving) and len(fake.all("forwardingRules")) == 1
+    assert not fake.admits("198.51.100.1", "TCP", 443)
+
+
+async def test_an_internal_address_takes_ten_rules(connect, fake):
+    provider, spec = await connect({"firewall": "false"}), service_spec()
+    await provider.ensure(spec)
+    await provider.ensure(replace(spec, listeners=service_spec(*range(80, 126)).listeners))
+    with pytest.raises(Refused, match="at most 10 forwarding rules"):
+        await provider.ensure(replace(spec, listeners=service_spec(*range(80, 127)).listeners))
+    assert len(fake.all("forwardingRules")) == 10
+
+
+@pytest.mark.parametrize(("ranges", "port"), [((), 80), (("10.0.0.0/8",), 30080)])
+async def test_a_tcp_check_goes_to_the_services_port_if_probes_may(provider, fake, ranges, port):
+    await provider.ensure(service_spec(health_check=HealthCheck(30080, ""), source_ranges=ranges))
+    assert fake.only("healthChecks")["tcpHealthCheck"] == {"port": port}
+
+
+async def test_a_group_that_another_replica_made_is_seen_at_once(provider, connect, monkeypatch):
+    monkeypatch.setattr(cache, "ALWAYS_READ_UP_TO", 0)
+    await provider.ensure(spec := service_spec())
+    await (await connect()).update_targets(spec, [A], ())
+    assert ids((await provider.observe(spec)).targets) == [A.id]
+
+
+async def test_a_zone_gets_its_group_with_its_first_node(provider, fake, wire):
+    wire.instead = lambda request: ZONES[1] in request.url.path and Failure(503, "backendError").response()
+    await provider.ensure(spec := service_spec())
+    await provider.update_targets(spec, [A], ())
+    assert ids((await provider.observe(spec)).targets) == [A.id]
+    fake.only("backendServices").pop("backends")
+    assert not (await provider.observe(spec)).targets
+    await provider.update_targets(spec, [A], ())
+    assert ids((await provider.observe(spec)).targets) == [A.id]
 
 
 @pytest.mark.parametrize("annotations", [{}, EXTERNAL])
@@ -108,7 +175,7 @@ async def test_probes_reach_both_ports_while_the_check_moves(provider, fake, wir
     [
         lambda fake: firewall(fake, "clients").update(disabled=True),
         lambda fake: firewall(fake, "clients").update(sourceTags=["everyone"]),
-        lambda fake: fake.only("backendServices")["backends"].pop(),
+        lambda fake: firewall(fake, "deny").update(priority=2000),
         lambda fake: fake.only("healthChecks").update(checkIntervalSec=60),
         lambda fake: fake.resources.pop(fake.only("forwardingRules")["selfLink"].removeprefix(LINK)),
     ],
@@ -125,18 +192,28 @@ async def test_drift_is_seen_and_mended(provider, fake, drift):
 async def test_a_shared_vpc_has_the_firewall_rules_in_its_own_project(connect, fake):
     host = "projects/host/regions/europe-west1/subnetworks/nodes"
     provider = await connect({"subnetwork": host, "node-tags": "k8s", "zones": ZONES[1]})
-    await provider.ensure(service_spec())
+    await provider.ensure(spec := service_spec())
+    await provider.update_targets(spec, [Target(f"{ZONES[1]}/c")], ())
+    with pytest.raises(TargetRejected):
+        await provider.update_targets(spec, [A], ())
     assert all(
         "/projects/host/" in r["selfLink"] and r["targetTags"] == ["k8s"] for r in fake.all("firewalls")
     )
     assert ZONES[1] in fake.only("networkEndpointGroups")["selfLink"]
 
 
-async def test_firewall_rules_can_be_left_to_others(connect, fake):
+async def test_firewall_rules_can_be_left_to_others(connect, fake, wire):
+    wire.instead = lambda request: "/firewalls" in request.url.path and Failure(403, "forbidden").response()
     provider, spec = await connect({"firewall": "false"}), service_spec()
     assert (await provider.ensure(spec)).configured
     await provider.delete(spec.owner)
-    assert not [method for method in fake.called if "firewalls" in method]
+    assert fake.leftovers() == []
+
+
+async def test_firewall_rules_from_before_they_were_left_to_others_are_deleted(provider, connect, fake):
+    await provider.ensure(spec := service_spec())
+    await (await connect({"firewall": "false"})).delete(spec.owner)
+    assert fake.leftovers() == []
 
 
 @pytest.mark.parametrize(
@@ -146,7 +223,6 @@ async def test_firewall_rules_can_be_left_to_others(connect, fake):
         ({"annotations": {TYPE: "x" * 200_000}}, "is not one of internal, external"),
         ({"annotations": {TIER: "Standard"}}, "always Premium"),
         ({"annotations": {GLOBAL_ACCESS: "maybe"}}, '"true" or "false"'),
-        ({"source_ranges": ("fd00::/8",)}, "no IPv4 range"),
         ({"load_balancer_ip": "10.0.0.9"}, "add shop=10.0.0.9 to the provider option allow"),
         ({"listeners": service_spec(*range(2, 204, 2)).listeners}, "at most 100 ports"),
     ],
@@ -163,9 +239,38 @@ async def test_a_refusal_changes_nothing_and_targets_stay_in_step(provider, wire
     assert not seen.configured and seen.ingress == address and ids(seen.targets) == [A.id]
 
 
+@pytest.mark.parametrize("change", [{"annotations": {TYPE: "Internal"}}, {"source_ranges": ("fd00::/8",)}])
+async def test_a_service_that_wants_no_public_client_is_closed_and_keeps_its_address(provider, fake, change):
+    address = (await provider.ensure(spec := service_spec(annotations=EXTERNAL))).ingress
+    with pytest.raises(Refused, match="closed"):
+        await provider.ensure(replace(spec, **change))
+    assert open_ports(fake, [80]) == []
+    assert (await provider.ensure(spec)).ingress == address and open_ports(fake, [80]) == [80]
+
+
+@pytest.mark.parametrize("annotations", [{}, {TYPE: "typo"}])
+async def test_source_ranges_apply_during_a_refusal_and_never_lapse(provider, fake, annotations):
+    await provider.ensure(spec := service_spec(annotations=EXTERNAL))
+    for ranges in (("10.0.0.0/8",), ()):
+        with pytest.raises(Refused):
+            await provider.ensure(replace(spec, annotations=annotations, source_ranges=ranges))
+        assert open_ports(fake, [80]) == [] and fake.admits("10.0.0.1", "TCP", 80)
+
+
+@pytest.mark.parametrize("name", ["load-balancer-ip-addresses", "internal-load-balancer-subnet"])
+async def test_an_annotation_that_chooses_the_address_stops_only_a_creation(provider, fake, name):
+    spec = service_spec(annotations={TYPE: "Internal", f"networking.gke.io/{name}": "other"})
+    with pytest.raises(Refused, match=f"{name} is not supported, and not safe to ignore"):
+        await provider.ensure(spec)
+    assert fake.leftovers() == []
+    await provider.ensure(replace(spec, annotations={"networking.gke.io/load-balancer-subnet": "nodes"}))
+    seen = await provider.ensure(spec)
+    assert seen.configured and name in seen.warnings[0]
+
+
 async def test_ignored_annotations_warn_within_a_limit(provider):
     seen = await provider.ensure(
-        service_spec(annotations={f"networking.gke.io/x{n}": "1" for n in range(5000)})
+        service_spec(annotations=EXTERNAL | {f"networking.gke.io/x{n}": "1" for n in range(5000)})
     )
     assert "networking.gke.io/x0 is not supported" in seen.warnings[0] and len(seen.warnings) == 21
 
@@ -197,8 +302,12 @@ class TestLoadBalancerIP:
         fake.made_elsewhere(80)
         fake.make("addresses", name="busy", address="10.9.0.1", addressType="INTERNAL")
         fake.make("addresses", name="public", address="198.51.100.7")
+        subnetwork = f"{LINK}{REGIONAL}/subnetworks/nodes"
+        fake.make("addresses", name="one", address="10.9.0.2", addressType="INTERNAL", subnetwork=subnetwork)
+        spec = replace(spec, listeners=(DNS_TCP, DNS_UDP))
         wire.requests.clear()
         for ip, why in (
+            ("10.9.0.2", "SHARED_LOADBALANCER_VIP"),
             ("10.0.0.9", "is not reserved"),
             (neighbour.ip, "for another Service"),
             ("10.9.0.1", "in use by theirs"),
@@ -210,7 +319,7 @@ class TestLoadBalancerIP:
 
 
 class TestFailures:
-    @pytest.mark.parametrize("lost", range(8))
+    @pytest.mark.parametrize("lost", range(7))
     @pytest.mark.parametrize("then", ["ensure", "delete"])
     async def test_a_lost_reply_leaves_no_twin_and_no_remains(self, connect, fake, wire, lost, then):
         spec, fake.polls = service_spec(), 0
@@ -221,13 +330,13 @@ class TestFailures:
         restarted = await connect()
         assert await restarted.list_owned("prod", "lbsync.io/lb") == [spec.owner]
         if then == "ensure":
-            assert (await restarted.ensure(spec)).configured and len(fake.leftovers()) == 8
+            assert (await restarted.ensure(spec)).configured and len(fake.leftovers()) == 7
         await restarted.delete(spec.owner)
         assert fake.leftovers() == []
 
     async def test_slow_operations_are_carried_from_call_to_call(self, provider, fake, wire, monkeypatch):
         spec = service_spec()
-        for call, argument, left in ((provider.ensure, spec, 8), (provider.delete, spec.owner, 0)):
+        for call, argument, left in ((provider.ensure, spec, 7), (provider.delete, spec.owner, 0)):
             monkeypatch.setattr(endpoints, "WAIT_SECONDS", -1)
             for _ in range(3):
                 with pytest.raises(Busy, match="still running"):
@@ -235,7 +344,7 @@ class TestFailures:
             monkeypatch.setattr(endpoints, "WAIT_SECONDS", 20)
             await settled(call, argument)
             assert len(fake.leftovers()) == left
-        assert len(fake.operations) == 16, "each resource is made once and deleted once"
+        assert len(fake.operations) == 14, "each resource is made once and deleted once"
 
     async def test_a_quota_that_fails_an_operation_after_its_call_is_a_refusal(
         self, provider, fake, monkeypatch
@@ -249,6 +358,16 @@ class TestFailures:
         with pytest.raises(Refused, match=r"HEALTH_CHECKS.*raise that quota"):
             await provider.ensure(spec)
         assert len(fake.operations) == 1
+
+    async def test_an_organisation_policy_is_a_refusal(self, provider, fake):
+        message = (
+            "Constraint constraints/compute.restrictLoadBalancerCreationForTypes violated for projects/a."
+        )
+        fake.late_failure = lambda method: (
+            "forwardingRules" in method and Failure(412, "CONDITION_NOT_MET", message)
+        )
+        with pytest.raises(Refused, match="restrictLoadBalancerCreationForTypes"):
+            await provider.ensure(service_spec())
 
     async def test_deletion_does_not_rest_on_a_read(self, provider, fake, wire):
         spec = service_spec()
@@ -281,7 +400,7 @@ class TestFailures:
         fake.late_failure = lambda method: Failure(503, "INTERNAL_ERROR")
         with pytest.raises(ProviderError, match="INTERNAL_ERROR") if slow == "delete" else nullcontext():
             await provider.delete(spec.owner)
-        assert len(fake.operations) == (9 if slow == "delete" else 1)
+        assert len(fake.operations) == (8 if slow == "delete" else 1)
 
     async def test_a_forgotten_operation_is_not_a_finished_deletion(self, provider, fake, wire):
         spec = service_spec()
@@ -336,6 +455,7 @@ class TestFailures:
 async def test_the_cost_in_requests(provider, fake, wire, monkeypatch):
     spec, fake.page_size = service_spec(), 500
     await provider.ensure(spec)
+    await provider.update_targets(spec, [Target(f"{ZONES[0]}/b"), Target(f"{ZONES[1]}/c")], ())
 
     async def cost(call):
         wire.requests.clear()

@@ -64,6 +64,13 @@ async def test_errors_are_told_apart_and_hold_no_token(provider, wire, status, r
     assert TOKEN not in str(error.value) and len(str(error.value)) < 600
 
 
+async def test_a_vm_without_the_access_scope_is_told_so(provider, wire):
+    failure = Failure(403, "insufficientPermissions", "Request had insufficient authentication scopes.")
+    wire.instead = lambda request: failure.response()
+    with pytest.raises(ConfigError, match="needs the access scope"):
+        await provider.observe(SPEC)
+
+
 @pytest.mark.parametrize("part", ["/backendServices/", "/listNetworkEndpoints", "/forwardingRules"])
 @pytest.mark.parametrize(
     ("status", "text"),

@@ -81,6 +81,8 @@ async def test_the_documented_role_covers_every_method_that_is_called(provider, 
         )
     )
     await provider.update_targets(spec, [Target(f"{ZONES[0]}/a")], [Target(f"{ZONES[0]}/b")])
+    fake.health["a"] = "UNHEALTHY"
+    await provider.observe(spec)
     await provider.list_owned("prod", "lbsync.io/lb")
     await provider.delete(spec.owner)
     page = (Path(__file__).parents[3] / "docs/providers/gcp.md").read_text()

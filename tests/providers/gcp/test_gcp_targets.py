@@ -1,6 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
-from lbsync.provider import Health, HealthCheck, Machine, Refused, Target, TargetRejected
+from lbsync.provider import Health, HealthCheck, Machine, ProviderError, Refused, Target, TargetRejected
 from tests.providers.gcp.fake import INSTANCES, LINK, PROJECT, REGIONAL, ZONES, Failure
 from tests.providers.rest import ids, service_spec
 
@@ -56,9 +57,57 @@ async def test_what_will_not_work_is_a_warning(provider, fake):
     service["backends"].append({"group": fake.make_group(ZONES[0], "second"), "balancingMode": "CONNECTION"})
     warnings = (await provider.observe(SPEC)).warnings
     for warning, words in zip(
-        warnings, ("80/TCP", "several groups", "no connection draining", "may undo"), strict=True
+        warnings, ("80/TCP", "several groups", "--connection-draining-timeout"), strict=True
     ):
         assert words in warning
+    assert "may undo" in (await provider.observe(replace(SPEC, listeners=()))).hazards["shared-pool"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "check"),
+    [
+        ("HTTP", {"port": 10256}, HealthCheck(10256, "/")),
+        ("HTTPS", {"port": 10256, "requestPath": "/healthz"}, HealthCheck(10256, "/healthz", "HTTPS")),
+        ("SSL", {}, HealthCheck(443, "", "SSL")),
+        ("TCP", {"port": 80}, HealthCheck(80, "")),
+    ],
+)
+async def test_a_check_is_reported_as_it_is(provider, fake, service, kind, settings, check):
+    fake.only("healthChecks").update({"type": kind, f"{kind.lower()}HealthCheck": settings})
+    assert (await provider.observe(SPEC)).health_checks == [check]
+
+
+async def test_a_zone_that_fails_stops_no_other(provider, connect, fake, wire, service):
+    await provider.update_targets(SPEC, [A], ())
+    await provider.observe(SPEC)
+    wire.instead = lambda request: ZONES[0] in request.url.path and Failure(503, "backendError").response()
+    seen = await provider.observe(SPEC)
+    assert ids(seen.targets) == [A.id, FOREIGN.id] and seen.health.keys() == {FOREIGN.id}
+    assert ZONES[0] in seen.warnings[0]
+    for add, remove in (([B, C], ()), ((), [A, FOREIGN])):
+        with pytest.raises(ProviderError, match="backendError"):
+            await provider.update_targets(SPEC, add, remove)
+    assert fake.members() == {"a", "c"}
+    with pytest.raises(ProviderError, match="backendError"):
+        await (await connect()).observe(SPEC)  # its members are not known, and may not read as absent
+
+
+@pytest.mark.parametrize("may_list_operations", [True, False])
+async def test_a_drain_that_a_restart_hides_can_be_cancelled(
+    provider, connect, fake, wire, service, may_list_operations
+):
+    await provider.update_targets(SPEC, [A], ())
+    fake.health["a"] = "UNHEALTHY"
+    assert not (await (await connect()).observe(SPEC)).partial, "without a drain there is no doubt"
+    await provider.update_targets(SPEC, (), [A])
+    if not may_list_operations:
+        wire.instead = lambda r: r.url.path.endswith("/operations") and Failure(403, "forbidden").response()
+    restarted = await connect()
+    for _ in range(2):
+        assert ids((await restarted.observe(SPEC)).partial) == [A.id]
+    await restarted.update_targets(SPEC, [A], ())
+    fake.end_drains()
+    assert ids((await restarted.observe(SPEC)).targets) == [A.id, FOREIGN.id]
 
 
 @pytest.mark.parametrize(
