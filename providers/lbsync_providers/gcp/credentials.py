@@ -3,17 +3,17 @@
 import asyncio
 import json
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import httpx
+import requests
 from google.auth import compute_engine, identity_pool
-from google.auth.exceptions import GoogleAuthError
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.transport.requests import Request
 from google.oauth2 import service_account
 
 from lbsync.provider import ConfigError, Options, ProviderError
 from lbsync_providers._kit.files import read_token
-from lbsync_providers._kit.replies import MIB
 
 _KINDS = ("metadata", "external-account", "service-account", "token-file")
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -23,18 +23,11 @@ _FILE_KINDS: dict[str, Any] = {
 }
 
 
-class _Reply(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    data: bytes
-
-
 class Tokens:
-    def __init__(self, options: Options, transport: httpx.BaseTransport | None) -> None:
+    def __init__(self, options: Options) -> None:
         options.required("credentials", "|".join(_KINDS))
         self._kind = options.choice("credentials", _KINDS, "")
         self._file = "" if self._kind == "metadata" else options.required("credentials-file", "PATH")
-        self._transport = transport
         self._credentials: Any = None
         self._lock = asyncio.Lock()
 
@@ -57,8 +50,15 @@ class Tokens:
         """The library's messages may quote a key or a reply, so none is passed on."""
         credentials = self._load()
         try:
-            credentials.refresh(self._send)
+            with requests.Session() as session:
+                session.trust_env = self._kind != "metadata"  # a proxy cannot reach the metadata server
+                session.hooks["response"].append(self._check)
+                credentials.refresh(partial(Request(session), timeout=10))
         except (GoogleAuthError, OSError, ValueError, LookupError, TypeError) as error:
+            if isinstance(error, TransportError) or isinstance(error.__cause__, TransportError):
+                raise ProviderError(
+                    f"gcp: credentials={self._kind}: cannot reach the token service"
+                ) from None
             raise ConfigError(
                 f"gcp: credentials={self._kind} gave no token ({type(error).__name__}); "
                 "check the token service, and any file that the credentials-file names"
@@ -77,30 +77,10 @@ class Tokens:
             pass
         raise ConfigError(f'gcp: the credentials-file is not a complete JSON file with "type": "{wanted}"')
 
-    def _send(
-        self,
-        url: str,
-        method: str = "GET",
-        body: bytes | None = None,
-        headers: Mapping[str, str] | None = None,
-        **_: object,
-    ) -> _Reply:
-        """google-auth's transport. A failure raises lbsync's errors, which skips the library's retries."""
-        what, content = f"gcp: credentials={self._kind}: the token service", b""
-        headers = {**(headers or {}), "Accept-Encoding": "identity"}
-        try:
-            with (
-                # A proxy cannot reach this node's metadata server.
-                httpx.Client(transport=self._transport, timeout=10, trust_env=bool(self._file)) as client,
-                client.stream(method, url, content=body, headers=headers) as reply,
-            ):
-                for chunk in reply.iter_raw():
-                    if len(content := content + chunk) > MIB:
-                        raise ProviderError(f"{what} sent a reply larger than the limit of 1 MiB")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise ProviderError(f"{what} cannot be reached: {type(error).__name__}") from None
-        if reply.is_success:
-            return _Reply(reply.status_code, reply.headers, content)
-        code = re.search(rb'"error": ?"([a-z_]{1,40})"', content)
-        kind = ProviderError if reply.is_server_error or reply.status_code == 429 else ConfigError
-        raise kind(f"{what} answered HTTP {reply.status_code}" + (f" ({code[1].decode()})" if code else ""))
+    def _check(self, reply: requests.Response, **_: object) -> None:
+        """Raising lbsync's errors skips the library's retries: the engine has its own."""
+        if not reply.ok:
+            code = re.search('"error": ?"([a-z_]{1,40})"', reply.text)
+            why = f"HTTP {reply.status_code}" + (f" ({code[1]})" if code else "")
+            kind = ProviderError if reply.status_code >= 500 or reply.status_code == 429 else ConfigError
+            raise kind(f"gcp: credentials={self._kind}: the token service answered {why}")

@@ -73,8 +73,8 @@ class Desired:
         for rule in rules_of(self._stack).values():
             if self._exposes(rule) and "portRange" in rule:
                 yield (
-                    f"{rule['name']} forwards {rule['portRange']}, which is more than the Service's ports; set "
-                    "firewall=true, or delete that rule, which interrupts traffic until lbsync has replaced it"
+                    f"{rule['name']} forwards {rule['portRange']}, more than the Service's ports; set "
+                    "firewall=true, or delete that rule, which stops traffic until lbsync has replaced it"
                 )
 
     def _refusals(self) -> Iterator[str]:
@@ -107,8 +107,8 @@ class Desired:
                     )
         if self._internal and self.rule_count(self._ip()) > _INTERNAL_RULES:
             yield (
-                f"an internal address takes at most {_INTERNAL_RULES} forwarding rules; delete this Service's, "
-                "which interrupts traffic until lbsync has made one for all ports"
+                f"an internal address takes at most {_INTERNAL_RULES} forwarding rules; delete this "
+                "Service's, which interrupts traffic until lbsync has made one for all ports"
             )
 
     def _steps(self) -> Iterator[Step]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import httpx
-
 from lbsync.provider import (
     Balancer,
     BalancerSpec,
@@ -31,12 +29,9 @@ from lbsync_providers.gcp.stack import PROTOCOLS, Site
 class GcpProvider(Provider):
     _owned: Owned
 
-    def __init__(
-        self, options: Mapping[str, str], *, token_transport: httpx.BaseTransport | None = None
-    ) -> None:
-        """`token_transport` lets a test stand in for the token service or the metadata server."""
+    def __init__(self, options: Mapping[str, str]) -> None:
         self._options = GcpOptions(options)
-        self._api = Api(self._options.endpoint, Tokens(self._options.given, token_transport))
+        self._api = Api(self._options.endpoint, Tokens(self._options.given))
         self._members = Endpoints(self._api)
         self.capabilities = Capabilities(
             protocols=frozenset(PROTOCOLS),

@@ -100,7 +100,7 @@ class FakeCompute:
         return {name for group in groups for name, drain in list(group.items()) if not drain}
 
     def admits(self, source, protocol, port):
-        """Whether a packet passes a forwarding rule and the firewall, beside a user's rule that allows all."""
+        """Whether a packet passes a forwarding rule and the firewall, where a user's rule allows all."""
         rules = [r for r in self.all("forwardingRules") if r["IPProtocol"] == protocol and port in _ports(r)]
         verdicts = [(1000, True)]  # the lowest number wins, and then a denial
         for wall in self.all("firewalls"):

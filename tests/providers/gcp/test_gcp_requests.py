@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from urllib.parse import parse_qs
 
 import httpx
@@ -10,10 +11,9 @@ from google.auth.compute_engine import _metadata
 from lbsync.provider import Busy, ConfigError, ProviderError, Refused, Throttled
 from lbsync_providers._kit import replies
 from tests.providers.gcp.fake import TOKEN, Failure
-from tests.providers.rest import service_spec
+from tests.providers.rest import served, service_spec
 
 SPEC = service_spec(attach="theirs")
-TOKEN_URL = "http://127.0.0.1:1/token"
 
 
 @pytest.mark.parametrize(
@@ -91,40 +91,40 @@ async def test_an_endless_list_ends(provider, wire, monkeypatch):
 
 
 class TokenService:
-    """Stands in for the network, so no request of google-auth leaves the process."""
-
     def __init__(self):
         self.requests, self.status, self.reply = [], 200, {"access_token": TOKEN, "expires_in": 3600}
-        self.transport = httpx.MockTransport(self)
 
     def __call__(self, request):
         self.requests.append(request)
         reply = {"email": "lbsync@example.test"} if request.url.path.endswith("/default/") else self.reply
-        content = iter([json.dumps(reply).encode()])
-        return httpx.Response(self.status, headers={"Content-Type": "application/json"}, content=content)
+        return httpx.Response(self.status, json=reply)
 
 
 class TestCredentials:
     @pytest.fixture
-    def service(self):
-        return TokenService()
+    def service(self, monkeypatch):
+        with served(service := TokenService()) as url:
+            service.url = f"{url}/token"
+            monkeypatch.setattr(_metadata, "_GCE_METADATA_HOST", url.removeprefix("http://"))
+            yield service
 
     @pytest.fixture
-    def federated(self, tmp_path):
+    def federated(self, service, tmp_path):
         (tmp_path / "projected").write_text("secret-jwt")
         info = {
             "type": "external_account",
             "audience": "//iam.example.test/pool",
             "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
-            "token_url": TOKEN_URL,
+            "token_url": service.url,
             "credential_source": {"file": str(tmp_path / "projected")},
         }
         (tmp_path / "federated.json").write_text(json.dumps(info))
         return {"credentials": "external-account", "credentials-file": str(tmp_path / "federated.json")}
 
     async def test_metadata(self, connect, service, monkeypatch):
-        monkeypatch.setattr(_metadata, "_GCE_METADATA_HOST", "127.0.0.1:1")
-        await connect({"credentials": "metadata"}, token_transport=service.transport)
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+        await connect({"credentials": "metadata"})
         assert service.requests[-1].url.path == "/computeMetadata/v1/instance/service-accounts/default/token"
         assert {(r.url.host, r.headers["Metadata-Flavor"]) for r in service.requests} == {
             ("127.0.0.1", "Google")
@@ -134,21 +134,21 @@ class TestCredentials:
         key = rsa.generate_private_key(65537, 2048).private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
-        info = {"type": "service_account", "client_email": "a@example.test", "token_uri": TOKEN_URL}
+        info = {"type": "service_account", "client_email": "a@example.test", "token_uri": service.url}
         options = {"credentials": "service-account", "credentials-file": str(tmp_path / "key.json")}
         (tmp_path / "key.json").write_text(json.dumps(info | {"private_key": key.decode()}))
-        await connect(options, token_transport=service.transport)
-        assert [str(request.url) for request in service.requests] == [TOKEN_URL]
+        await connect(options)
+        assert [str(request.url) for request in service.requests] == [service.url]
 
         (tmp_path / "key.json").write_text(json.dumps(info | {"private_key": key.decode()[:200]}))
         with pytest.raises(ConfigError, match="not a complete JSON file") as error:
-            await connect(options, token_transport=service.transport)
+            await connect(options)
         assert "PRIVATE" not in str(error.value)
 
     async def test_federation_keeps_its_token_until_it_is_refused(
         self, connect, wire, service, federated, tmp_path
     ):
-        provider = await connect(federated, token_transport=service.transport)
+        provider = await connect(federated)
         (tmp_path / "projected").write_text("rotated")
         wire.instead = lambda request: Failure(401, "authError").response()
         with pytest.raises(ConfigError):
@@ -164,7 +164,6 @@ class TestCredentials:
             (400, {"error": "invalid_grant", "error_description": "secret-jwt"}, True, "400 .invalid_grant"),
             (200, {"id_token": "secret-jwt"}, True, "token"),
             (503, {"echo": "secret-jwt"}, False, "HTTP 503"),
-            (200, {"access_token": "x" * 2**21}, False, "larger than the limit"),
         ],
     )
     async def test_a_failure_quotes_no_secret(
@@ -172,5 +171,12 @@ class TestCredentials:
     ):
         service.status, service.reply = status, reply
         with pytest.raises(ProviderError, match=message) as error:
-            await connect(federated, token_transport=service.transport)
+            await connect(federated)
         assert isinstance(error.value, ConfigError) == fatal and "secret-jwt" not in str(error.value)
+
+    async def test_a_token_service_that_is_down_does_not_end_the_process(self, connect, service, federated):
+        file = Path(federated["credentials-file"])
+        file.write_text(file.read_text().replace(service.url, "http://127.0.0.1:1/token"))
+        with pytest.raises(ProviderError, match="cannot reach") as error:
+            await connect(federated)
+        assert not isinstance(error.value, ConfigError)
