@@ -2,7 +2,7 @@
 
 terraform {
   required_providers {
-    azurerm = { source = "hashicorp/azurerm", version = "~> 4.0" }
+    azurerm = { source = "hashicorp/azurerm", version = "~> 4.81" }
   }
 }
 
@@ -14,7 +14,18 @@ variable "resource_group" { type = string }
 variable "location" { type = string }
 variable "virtual_network_id" { type = string }
 variable "node_port" { default = 30080 }
-variable "check_port" { default = 10256 } # for a Local Service, its healthCheckNodePort
+variable "client_ranges" { default = ["0.0.0.0/0"] }
+variable "security_rule_priority" { default = 500 }
+
+variable "security_group" {
+  type        = string
+  description = "The nodes' network security group, in the same resource group"
+}
+
+variable "check_port" {
+  type        = number
+  description = "A Local Service's healthCheckNodePort, or 10256 for a Cluster Service"
+}
 
 resource "azurerm_public_ip" "web" {
   name                = "web"
@@ -63,6 +74,23 @@ resource "azurerm_lb_rule" "web" {
   backend_address_pool_ids       = [azurerm_lb_backend_address_pool.web.id]
   probe_id                       = azurerm_lb_probe.web.id
   disable_outbound_snat          = true
+  tcp_reset_enabled              = true # else an idle connection is dropped silently after 4 minutes
+}
+
+# Without this, probes pass but no client gets through.
+# With floating IP, the destination is the frontend's address and the Service's port.
+resource "azurerm_network_security_rule" "web" {
+  name                        = "web"
+  resource_group_name         = var.resource_group
+  network_security_group_name = var.security_group
+  priority                    = var.security_rule_priority
+  direction                   = "Inbound"
+  access                      = "Allow"
+  protocol                    = "Tcp"
+  source_address_prefixes     = var.client_ranges
+  source_port_range           = "*"
+  destination_address_prefix  = "VirtualNetwork"
+  destination_port_range      = var.node_port
 }
 
 output "pool" {

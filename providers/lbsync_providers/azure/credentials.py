@@ -7,68 +7,31 @@ import re
 import time
 from typing import Any
 
-import httpx
 from azure.core.credentials import AccessToken
 from azure.core.credentials_async import AsyncTokenCredential
 from azure.core.exceptions import AzureError
-from azure.core.pipeline.transport import AsyncHttpResponse, AsyncHttpTransport, HttpRequest
 from azure.identity.aio import ClientAssertionCredential, ClientSecretCredential, ManagedIdentityCredential
 
 from lbsync.provider import ConfigError, ProviderError
 from lbsync_providers._kit.files import read_token
-from lbsync_providers._kit.replies import ENCODINGS, MIB, read_body
 from lbsync_providers.azure.options import AzureOptions
 
 _KINDS = ("workload-identity", "managed-identity", "client-secret", "token-file")
 _RENEW_SECONDS = 120
 
 
-class _Reply(AsyncHttpResponse):
-    def __init__(self, request: HttpRequest, reply: httpx.Response, content: bytes) -> None:
-        super().__init__(request, None)
-        self.status_code, self.headers, self._content = reply.status_code, reply.headers, content
-        self.content_type = reply.headers.get("Content-Type")
-
-    def body(self) -> bytes:
-        return self._content
-
-
-class _Transport(AsyncHttpTransport[HttpRequest, AsyncHttpResponse]):
-    """azure-identity's requests, with a limit on the reply. Raising lbsync's errors skips its retries."""
-
-    def __init__(self, kind: str, transport: httpx.AsyncBaseTransport | None) -> None:
-        self._what, self._transport = f"azure: credentials={kind}: the token service", transport
-        self._use_proxy = kind != "managed-identity"  # a proxy cannot reach this node's metadata server
-
-    async def send(self, request: HttpRequest, **_: Any) -> AsyncHttpResponse:
-        headers = {**request.headers, "Accept-Encoding": ENCODINGS}
-        form = request.body if isinstance(request.body, dict) else None
-        try:
-            async with (
-                httpx.AsyncClient(transport=self._transport, timeout=10, trust_env=self._use_proxy) as client,
-                client.stream(request.method, request.url, headers=headers, data=form) as reply,
-            ):
-                encoding = reply.headers.get("Content-Encoding", "")
-                content = await read_body(reply.aiter_raw(), encoding, self._what, MIB)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise ProviderError(f"{self._what} cannot be reached: {type(error).__name__}") from None
-        if reply.is_server_error or reply.status_code in (408, 410, 429):
-            raise ProviderError(f"{self._what} answered HTTP {reply.status_code}")
-        return _Reply(request, reply, content)
-
-    async def close(self, *_: object) -> None:
-        """Each request has a client of its own."""
-
-    open = __aexit__ = close
-
-
 class Tokens:
-    def __init__(self, options: AzureOptions, transport: httpx.AsyncBaseTransport | None) -> None:
+    def __init__(self, options: AzureOptions) -> None:
         self._given = given = options.given
         given.required("credentials", "|".join(_KINDS))
         self._kind = given.choice("credentials", _KINDS, "")
         self._scope = f"{options.endpoint}/.default"
-        self._settings: dict[str, Any] = {"retry_total": 0, "transport": _Transport(self._kind, transport)}
+        self._settings: dict[str, Any] = {
+            "retry_total": 0,  # the engine has its own
+            "connection_timeout": 10,
+            "read_timeout": 10,
+            "use_env_settings": self._kind != "managed-identity",  # a proxy cannot reach the metadata server
+        }
         if self._kind in ("workload-identity", "client-secret"):
             self._settings |= {
                 "tenant_id": self._setting("tenant-id", "AZURE_TENANT_ID"),
@@ -108,27 +71,31 @@ class Tokens:
             return self._token.token
 
     async def _fetch(self) -> AccessToken:
-        credential = self._make()
+        replies: list[Any] = []
+        credential = self._make(raw_response_hook=replies.append, **self._settings)
         try:
-            return await credential.get_token(self._scope)
+            async with credential:
+                return await credential.get_token(self._scope)
         except (AzureError, ValueError, LookupError, TypeError) as error:
             if isinstance(error.__cause__, ProviderError):
                 raise error.__cause__ from None
+            status = replies[-1].http_response.status_code if replies else None
+            if status is None or status >= 500 or status in (408, 410, 429):
+                how = f"answered HTTP {status}" if status else "cannot be reached"
+                raise ProviderError(f"azure: credentials={self._kind}: the token service {how}") from None
             code = re.search(r"AADSTS\d{1,10}", str(error))  # the rest of the message may quote a secret
             why = code[0] if code else type(error).__name__
             raise ConfigError(
                 f"azure: credentials={self._kind} gave no token ({why}); check tenant-id and client-id"
             ) from None
 
-    def _make(self) -> AsyncTokenCredential:
+    def _make(self, **settings: Any) -> AsyncTokenCredential:
         try:
             if self._kind == "workload-identity":
-                return ClientAssertionCredential(func=self._read, **self._settings)
+                return ClientAssertionCredential(func=self._read, **settings)
             if self._kind == "client-secret":
-                return ClientSecretCredential(client_secret=self._secret, **self._settings)
-            return ManagedIdentityCredential(
-                client_id=self._given.text("client-id") or None, **self._settings
-            )
+                return ClientSecretCredential(client_secret=self._secret, **settings)
+            return ManagedIdentityCredential(client_id=self._given.text("client-id") or None, **settings)
         except ValueError:
             raise ConfigError(
                 f"azure: credentials={self._kind} is not valid: check tenant-id, that authority is an "

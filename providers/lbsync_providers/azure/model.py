@@ -1,6 +1,7 @@
 """Reading and editing a pool and its load balancer. Both stay plain data, so that unknown fields survive."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -39,6 +40,9 @@ def reference(properties: Json, key: str) -> str:
 class Pool:
     def __init__(self, id_: str, resource: Json) -> None:
         self.id, self.resource = id_, resource
+        spelling = str(resource.get("id"))
+        self.spelling = spelling if spelling.lower() == id_ else id_
+        """The ID to write to, because Azure may take a resource's name from the last write's URL."""
         self.name = id_.rpartition("/")[2]
         self.properties: Json = resource["properties"]
         self.state = self.properties.get("provisioningState")
@@ -60,7 +64,7 @@ class Pool:
         if nics or not all(map(_address, self.members)):
             return f"pool {self.name} has members that are not IP addresses, and Azure allows no mix"
         if self.properties.get("syncMode") == "Automatic":
-            return f"pool {self.name} has syncMode Automatic, so Azure chooses its members; set it to Manual"
+            return f"pool {self.name} has syncMode Automatic, which cannot be changed; make a new pool"
         return None
 
     def network(self) -> str:
@@ -114,6 +118,10 @@ class Rule(NamedTuple):
         """With floating IP, packets keep the frontend's address."""
         return bool(self.properties.get("enableFloatingIP"))
 
+    @property
+    def frontend_id(self) -> str:
+        return reference(self.properties, "frontendIPConfiguration")
+
     def reaches(self, listener: Listener) -> bool:
         port = listener.port if self.passthrough else listener.node_port
         protocol = str(self.properties.get("protocol")).upper()
@@ -132,11 +140,37 @@ def rules_of(balancer: Json, pool: Pool) -> list[Rule]:
         pools = [rule.get("backendAddressPool") or {}, *(rule.get("backendAddressPools") or ())]
         if any(str(each.get("id")).lower() == pool.id for each in pools):
             probe = probes.get(reference(rule, "probe"))
-            check = HealthCheck(probe["port"], probe.get("requestPath") or "") if probe else None
+            check = _check(probe) if probe else None
             rules.append(
                 Rule(id_, rule, frontends.get(reference(rule, "frontendIPConfiguration"), {}), check)
             )
     return rules
+
+
+def _check(probe: Json) -> HealthCheck:
+    protocol = "HTTPS" if probe.get("protocol") == "Https" else "HTTP"
+    return HealthCheck(probe["port"], probe.get("requestPath") or "", protocol)
+
+
+def target_limit(balancer: Json, pool: Pool) -> int:
+    """A frontend takes 10,000 pairs of a member and a rule. Those that Azure has taken stay."""
+    ours = Counter(rule.frontend_id for rule in rules_of(balancer, pool))
+    room = dict.fromkeys(ours, 10_000)
+    for resource in balancer["properties"].get("backendAddressPools") or ():
+        if (other := Pool(resource["id"].lower(), resource)).id != pool.id:
+            for rule in rules_of(balancer, other):
+                if rule.frontend_id in room:
+                    room[rule.frontend_id] -= len(other.members)
+    return max(1, len(pool.members), min([5000, *(room[each] // ours[each] for each in ours)]))
+
+
+def hazards(balancer: Json, pool: Pool) -> Iterator[tuple[str, str]]:
+    # Azure's controller names a rule after its Service's UID.
+    theirs = any(re.search("/a[0-9a-f]{31}-[^/]+$", rule.id) for rule in rules_of(balancer, pool))
+    if theirs or "aks-managed-cluster-name" in (balancer.get("tags") or {}):
+        yield "shared-pool", f"AKS or Azure's controller manages pool {pool.name}, for other Services."
+    if pool.properties.get("outboundRules"):
+        yield "outbound-rule", f"A node that leaves pool {pool.name} loses its outbound rule's access."
 
 
 def unusable(balancer: Json, pool: Pool) -> str | None:
@@ -158,13 +192,15 @@ def misfits(balancer: Json, pool: Pool, rules: list[Rule], spec: BalancerSpec) -
         )
     if any(rule.check is None for rule in rules):
         yield f"a rule of pool {pool.name} has no probe, so it uses nodes that cannot serve, and cannot drain"
-    public = (rule for rule in rules if rule.frontend.get("publicIPAddress"))
-    if pool.properties.get("outboundRules") or not all(
-        r.properties.get("disableOutboundSnat") for r in public
-    ):
+    if pool.properties.get("inboundNatRules"):
+        yield f"pool {pool.name} has an inbound NAT rule, so it cannot drain; give that rule its own pool"
+    if any(r.frontend.get("publicIPAddress") and not r.properties.get("disableOutboundSnat") for r in rules):
         yield (
-            f"pool {pool.name} also carries outbound traffic, which a removed node loses; give outbound "
-            "rules a pool of their own, and set disableOutboundSnat on this pool's rules"
+            f"pool {pool.name} also carries outbound traffic, which a removed node loses; set "
+            "disableOutboundSnat on its rules"
         )
-    if "aks-managed-cluster-name" in (balancer.get("tags") or {}):
-        yield f"AKS manages the load balancer of pool {pool.name}, and may undo lbsync's changes"
+    if any(rule.frontend.get("privateIPAddress") and not rule.passthrough for rule in rules):
+        yield (
+            f"a pod's call to the internal frontend of pool {pool.name} fails when it is sent to the pod's "
+            "own node; turn on floating IP, with the Service's port as the backend port"
+        )

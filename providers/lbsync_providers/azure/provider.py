@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from time import monotonic
 
-import httpx
 from msgspec.structs import replace
 
 from lbsync.provider import (
     Balancer,
     BalancerSpec,
     Capabilities,
+    ConfigError,
     Ingress,
     Owner,
     Provider,
@@ -27,11 +27,13 @@ from lbsync_providers.azure.health import HealthReader
 from lbsync_providers.azure.model import (
     Pool,
     Rule,
+    hazards,
     misfits,
     parent_of,
     pool_id,
     reference,
     rules_of,
+    target_limit,
     unusable,
 )
 from lbsync_providers.azure.options import AzureOptions
@@ -45,12 +47,9 @@ _ATTACH_ONLY = (
 
 
 class AzureProvider(Provider):
-    def __init__(
-        self, options: Mapping[str, str], *, token_transport: httpx.AsyncBaseTransport | None = None
-    ) -> None:
-        """`token_transport` lets a test stand in for the token service or the metadata server."""
+    def __init__(self, options: Mapping[str, str]) -> None:
         self._options = given = AzureOptions(options)
-        self._tokens = Tokens(given, token_transport)
+        self._tokens = Tokens(given)
         self._api = Api(given.endpoint, self._tokens)
         self._writer = Writer(self._api)
         self._health = HealthReader(self._api, given.health_timeout)
@@ -93,7 +92,8 @@ class AzureProvider(Provider):
         health, warnings = await self._health.read(id_, ours, states)
         return replace(
             classify([states], health=health),
-            target_limit=5000,
+            target_limit=target_limit(balancer, pool),
+            hazards=dict(hazards(balancer, pool)),
             health_checks=list(dict.fromkeys(rule.check for rule in ours if rule.check)),
             warnings=[*misfits(balancer, pool, rules, spec), *warnings],
             ingress=[Ingress(ip=address, ip_mode="VIP") for address in addresses],
@@ -110,7 +110,7 @@ class AzureProvider(Provider):
             raise Refused(_ATTACH_ONLY)
         # Two writes, because one that fails half-way could apply the removals without the adds.
         if add:
-            await self._add(pool_id(spec.attach), [target.id for target in add])
+            await self._add(pool_id(spec.attach), [target.id for target in add], len(spec.families) > 1)
         if remove:
             await self._remove(pool_id(spec.attach), {target.id for target in remove})
 
@@ -138,11 +138,13 @@ class AzureProvider(Provider):
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
         return []
 
-    async def _add(self, id_: str, addresses: Sequence[str]) -> None:
+    async def _add(self, id_: str, addresses: Sequence[str], dual_stack: bool) -> None:
         async def add(pool: Pool) -> None:
             balancer = await self._balancer(id_)
             if why := unusable(balancer, pool):
                 raise Refused(f"azure: {why}")
+            if dual_stack:
+                await self._require_family(rules_of(balancer, pool), addresses)
             pool.add(addresses, self._network(balancer, pool))
             for address in addresses:
                 self._draining_since.get(id_, {}).pop(address, None)
@@ -155,14 +157,24 @@ class AzureProvider(Provider):
                 raise TargetRejected(str(error)) from None
             raise
 
+    async def _require_family(self, rules: Sequence[Rule], addresses: Sequence[str]) -> None:
+        try:
+            served = {":" in frontend for frontend in await self._addresses(rules)}
+        except ConfigError:  # the role need not let it read public IPs
+            return
+        if served and (others := [each for each in addresses if (":" in each) not in served]):
+            why = "azure: a pool takes only its frontend's IP family; give each family a Service and a pool"
+            raise TargetRejected(why, others)
+
     async def _remove(self, id_: str, addresses: set[str]) -> None:
         async def remove(pool: Pool) -> None:
             rules, states = rules_of(await self._balancer(id_), pool), pool.states()
             for address in addresses:
                 if states.get(address) is State.SERVING:
                     self._draining_since.get(id_, {}).pop(address, None)
-            # Azure honours the admin state only on a rule that has a probe.
-            if self._options.drain_timeout and rules and all(rule.check for rule in rules):
+            # Azure honours the admin state only on a rule that has a probe, and with no inbound NAT rule.
+            probed = rules and all(rule.check for rule in rules)
+            if self._options.drain_timeout and probed and not pool.properties.get("inboundNatRules"):
                 pool.drain(addresses)
             else:
                 pool.delete(addresses)

@@ -36,7 +36,7 @@ class Writer:
             before = deepcopy(pool.members)
             await change(pool)
             if pool.members != before or pool.state == "Failed":
-                if not (operation := await self._api.put(id_, resource)):
+                if not (operation := await self._api.put(pool.spelling, resource)):
                     return pool
                 self._unfinished[parent_of(id_)] = id_, operation
                 await self._finish(id_, patience)

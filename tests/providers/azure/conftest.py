@@ -43,9 +43,7 @@ def options(tmp_path):
 async def connect(wire, options):
     """Opens a provider, with options on top of the usual ones."""
     async with AsyncExitStack() as stack:
-        yield lambda more={}, **named: stack.enter_async_context(
-            opened(AzureProvider(options | more, **named))
-        )
+        yield lambda more={}: stack.enter_async_context(opened(AzureProvider(options | more)))
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ class FakeArm:
         self.pools, self.rules, self.probes, self.operations = {}, [], [], {}
         self.sku = {"name": "Standard", "tier": "Regional"}
         self.frontend = {"publicIPAddress": {"id": PUBLIC_IP}}
+        self.tags = {}
         self.reports = {}
         """By address: what the health API says, if not that it is up."""
         self.polls = 1
@@ -122,7 +123,13 @@ class FakeArm:
             "loadBalancingRules": self.rules,
             "probes": self.probes,
         }
-        return {"id": BALANCER, "etag": self._etag, "sku": self.sku, "properties": properties}
+        return {
+            "id": BALANCER,
+            "etag": self._etag,
+            "sku": self.sku,
+            "tags": self.tags,
+            "properties": properties,
+        }
 
     def _put(self, request, path):
         body = json.loads(request.content)
@@ -138,12 +145,17 @@ class FakeArm:
         for key in (lambda each: each["name"].lower(), lambda each: each["properties"]["ipAddress"]):
             if len(set(map(key, members))) < len(members):
                 raise Failure(400, "DuplicateBackendAddress")
+        if len({ip_address(each["properties"]["ipAddress"]).version for each in members}) > 1:
+            raise Failure(400, "MixedAddressFamilies")
         for member in (each["properties"] for each in members):
+            if member.get("adminState") == "Down" and properties.get("inboundNatRules"):
+                raise Failure(400, "AdminStateNotSupported")
             if bool(member.keys() & {"virtualNetwork", "subnet"}) == ("virtualNetwork" in properties):
                 raise Failure(400, "BadVirtualNetwork", "set it on the pool or on each address")
             if not any(ip_address(member["ipAddress"]) in each for each in _RANGES):
                 raise Failure(400, "AddressOutsideNetwork")
         self.pools[path]["properties"] = properties | {"provisioningState": "Updating"}
+        self.pools[path]["name"] = request.url.path.rpartition("/")[2]  # the last write's case stands
         self.set_members(path, members)
         reply = deepcopy(self.pools[path])
 

@@ -80,10 +80,25 @@ class TestMembers:
         assert len(puts(wire)) == 2
 
     async def test_names_stay_distinct_and_ipv6_has_one_spelling(self, provider, fake, web, pool):
-        fake.properties(pool)[MEMBERS][0] |= {"name": "LBSYNC-10-0-0-1"}
+        fake.properties(pool)[MEMBERS][0] |= {"name": "LBSYNC-FD00--1"}
         fake.properties(pool)[MEMBERS][0]["properties"]["ipAddress"] = "FD00:0::9"
-        await provider.update_targets(web, [A, Target("fd00::9"), Target("fd00::1")], ())
-        assert ids((await provider.observe(web)).targets) == [A.id, "fd00::1", "fd00::9"]
+        await provider.update_targets(web, [Target("fd00::9"), Target("fd00::1")], ())
+        assert ids((await provider.observe(web)).targets) == ["fd00::1", "fd00::9"]
+
+    async def test_a_pool_keeps_the_case_of_its_name(self, provider, fake, web, pool):
+        await provider.update_targets(replace(web, attach=pool.lower()), [A], ())
+        assert fake.pools[pool.lower()]["name"] == "Web"
+
+    async def test_only_the_frontends_family_is_written(self, provider, wire, web):
+        both = replace(web, families=("IPv6", "IPv4"))
+        with pytest.raises(TargetRejected, match="its frontend's IP family") as rejection:
+            await provider.update_targets(both, [A, Target("fd00::1")], ())
+        assert rejection.value.ids == {"fd00::1"} and not puts(wire)
+        wire.instead = lambda r: (
+            r.url.path == PUBLIC_IP.lower() and Failure(403, "AuthorizationFailed").response()
+        )
+        await provider.update_targets(both, [A], ())
+        assert len(puts(wire)) == 1
 
     @pytest.mark.parametrize("source", ["pool", "subnet", "frontend", "option"])
     async def test_the_virtual_network_is_found(self, connect, fake, web, pool, source):
@@ -104,7 +119,7 @@ class TestMembers:
         ("spoil", "message"),
         [
             (lambda fake, pool: fake.sku.update(name="Basic"), "regional Standard"),
-            (lambda fake, pool: pool.update(syncMode="Automatic"), "syncMode Automatic"),
+            (lambda fake, pool: pool.update(syncMode="Automatic"), "Automatic.*make a new pool"),
             (lambda fake, pool: pool[MEMBERS][0]["properties"].pop("ipAddress"), "not IP addresses"),
             (lambda fake, pool: pool[MEMBERS].clear(), "names no virtual network"),
         ],
@@ -176,6 +191,12 @@ class TestDrains:
         await provider.update_targets(service_spec(attach=pool), [A], [Target(FOREIGN)])
         assert fake.states(pool) == {A.id: "None"}
 
+    async def test_beside_an_inbound_nat_rule_it_goes_at_once(self, provider, fake, web, pool):
+        fake.properties(pool)["inboundNatRules"] = [{"id": f"{BALANCER}/inboundNatRules/ssh"}]
+        await provider.update_targets(web, [A], [Target(FOREIGN)])
+        assert fake.states(pool) == {A.id: "None"}
+        assert "cannot drain" in (await provider.observe(web)).warnings[0]
+
     async def test_a_pool_that_has_gone_holds_nothing(self, provider, fake, web):
         fake.pools.clear()
         await provider.update_targets(web, (), [A])
@@ -238,6 +259,7 @@ class TestObserving:
         [
             ({"protocol": "Http", "port": 32000, "requestPath": "/healthz"}, HealthCheck(32000)),
             ({"protocol": "Http", "port": 10256, "requestPath": "/livez"}, HealthCheck(10256, "/livez")),
+            ({"protocol": "Https", "port": 10256, "requestPath": "/"}, HealthCheck(10256, "/", "HTTPS")),
             ({"protocol": "Tcp", "port": 30080}, HealthCheck(30080, "")),
         ],
     )
@@ -266,6 +288,31 @@ class TestObserving:
         warnings = (await provider.observe(service_spec(attach=pool))).warnings
         for warning, words in zip(warnings, ("must be 30080", "no probe", "outbound traffic"), strict=True):
             assert words in warning
+
+    async def test_an_internal_frontend_needs_floating_ip(self, provider, fake, web):
+        fake.frontend = {"privateIPAddress": "10.0.5.5"}
+        assert "turn on floating IP" in (await provider.observe(web)).warnings[0]
+        floating = service_spec(attach=fake.make_pool(80, 80, "other", enableFloatingIP=True))
+        assert not (await provider.observe(floating)).warnings
+
+    async def test_a_pool_that_others_rely_on_has_hazards_also_when_detaching(
+        self, provider, fake, web, pool
+    ):
+        assert not (await provider.observe(web)).hazards
+        fake.make_rule(pool, f"a{'0f' * 15}1-TCP-443", 443, 443, None)
+        assert "shared-pool" in (await provider.observe(web)).hazards
+        fake.rules.pop()
+        fake.tags["aks-managed-cluster-name"] = "shop"
+        fake.properties(pool)["outboundRules"] = [{"id": f"{BALANCER}/outboundRules/out"}]
+        seen = await provider.observe(replace(web, listeners=()))
+        assert seen.hazards.keys() == {"shared-pool", "outbound-rule"} and not seen.warnings
+
+    async def test_the_limit_counts_every_rule_of_the_frontend(self, provider, fake, web, pool):
+        assert (await provider.observe(web)).target_limit == 5000
+        fake.make_pool(81, 30081, "other")
+        for port in range(82, 85):
+            fake.make_rule(pool, f"p{port}", port, 30000 + port, None)
+        assert (await provider.observe(web)).target_limit == (10_000 - 1) // 4
 
     async def test_health_needs_every_probe(self, provider, fake, web, pool):
         fake.make_rule(pool, "tls", 443, 30443, {"protocol": "Tcp", "port": 30443})

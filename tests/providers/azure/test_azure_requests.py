@@ -1,11 +1,16 @@
-import json
 import logging
+import ssl
 import time
+from functools import partial
 
 import httpx
 import pytest
+from aiohttp import web as http
+from aiohttp.test_utils import RawTestServer
 
+from lbsync.app.handover_secrets import fill_if_empty
 from lbsync.provider import Busy, ConfigError, ProviderError, Target, Throttled, permits
+from lbsync_providers.azure import credentials
 from tests.providers.azure.fake import TOKEN, Failure
 from tests.providers.rest import service_spec
 
@@ -31,7 +36,7 @@ def web(fake):
 )
 async def test_a_wrong_option_says_how_to_fix_it(connect, wrong, message):
     with pytest.raises(ConfigError, match=message) as error:
-        await connect(wrong, token_transport=TokenService())
+        await connect(wrong)
     assert TOKEN not in str(error.value)
 
 
@@ -57,7 +62,9 @@ async def test_errors_are_told_apart_and_hold_no_token(provider, wire, web, stat
     ("status", "text"), [(404, "<html>"), (503, ""), (200, "{}"), (200, "[]"), (302, "")]
 )
 async def test_a_failed_read_is_never_an_absence(provider, wire, web, last, status, text):
-    wire.instead = lambda request: request.url.path.endswith(last) and httpx.Response(status, text=text)
+    wire.instead = lambda request: (
+        request.url.path.lower().endswith(last) and httpx.Response(status, text=text)
+    )
     with pytest.raises(ProviderError):
         await provider.observe(web)
     with pytest.raises(ProviderError):
@@ -90,64 +97,81 @@ async def test_only_a_put_needs_a_permit_to_write(provider, wire, web):
     assert asked == [request.method == "PUT" for request in wire.requests] and True in asked
 
 
-class TokenService(httpx.AsyncBaseTransport):
-    """Stands in for the network, so no request of azure-identity leaves the process."""
+class TokenService:
+    """Stands in for Microsoft Entra ID and for the metadata server."""
 
-    def __init__(self, status=200, **reply):
-        self.requests, self.status = [], status
+    def __init__(self):
+        self.urls, self.forms, self.status = [], [], 200
         lifetime = {"expires_in": 3600, "expires_on": int(time.time()) + 3600, "resource": "arm"}
-        self.reply = reply or {"access_token": TOKEN, "token_type": "Bearer"} | lifetime
+        self.reply = {"access_token": TOKEN, "token_type": "Bearer"} | lifetime
 
-    async def handle_async_request(self, request):
-        self.requests.append(request)
+    async def answer(self, request):
+        self.urls.append(request.rel_url)
+        self.forms.append(await request.post())
         if not self.status:
-            raise httpx.ConnectError("no route")
-        stream = httpx.ByteStream(json.dumps(self.reply).encode())
-        return httpx.Response(self.status, headers={"Content-Type": "application/json"}, stream=stream)
+            request.transport.abort()
+        return http.json_response(self.reply, status=self.status or 200)
 
     def sent(self, field):
-        return [httpx.QueryParams(request.content.decode())[field] for request in self.requests]
+        return [form[field] for form in self.forms]
 
 
 class TestCredentials:
+    @pytest.fixture
+    async def service(self, tmp_path, monkeypatch):
+        (folder := tmp_path / "tls").mkdir()
+        fill_if_empty(str(folder), "127.0.0.1")
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
+        for name in ("ClientAssertionCredential", "ClientSecretCredential", "ManagedIdentityCredential"):
+            trusting = partial(getattr(credentials, name), connection_verify=str(folder / "tls.crt"))
+            monkeypatch.setattr(credentials, name, trusting)
+        service = TokenService()
+        server = RawTestServer(service.answer, host="127.0.0.1")
+        await server.start_server(ssl=context)
+        for name in ("AZURE_POD_IDENTITY_AUTHORITY_HOST", "AZURE_AUTHORITY_HOST"):
+            monkeypatch.setenv(name, f"https://127.0.0.1:{server.port}")
+        yield service
+        await server.close()
+
     async def test_workload_identity_takes_what_its_webhook_injects(
-        self, connect, web, tmp_path, monkeypatch
+        self, connect, service, web, tmp_path, monkeypatch
     ):
         (tmp_path / "projected").write_text("secret-jwt\n")
         monkeypatch.setenv("AZURE_TENANT_ID", "tenant")
         monkeypatch.setenv("AZURE_CLIENT_ID", "client")
         monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(tmp_path / "projected"))
-        options, service = {"credentials": "workload-identity", "credentials-file": ""}, TokenService()
-        assert await (await connect(options, token_transport=service)).observe(web)
-        [request] = service.requests
-        assert request.url == "https://127.0.0.1:1/tenant/oauth2/v2.0/token"
+        options = {"credentials": "workload-identity", "credentials-file": ""}
+        assert await (await connect(options)).observe(web)
+        assert [url.path for url in service.urls] == ["/tenant/oauth2/v2.0/token"]
         assert service.sent("client_assertion") + service.sent("client_id") == ["secret-jwt", "client"]
         assert service.sent("scope") == ["http://127.0.0.1:1/.default"]
 
-    async def test_managed_identity(self, connect, web):
-        options, service = {"credentials": "managed-identity", "client-id": "client"}, TokenService()
-        assert await (await connect(options, token_transport=service)).observe(web)
-        url = service.requests[0].url
-        assert (url.path, url.params["client_id"]) == ("/metadata/identity/oauth2/token", "client")
+        (tmp_path / "projected").unlink()
+        with pytest.raises(ConfigError, match="cannot read the credentials-file"):
+            await connect(options)
 
-    async def test_a_client_secret_can_be_rotated(self, connect, web, tmp_path):
-        service = TokenService()
-        provider = await connect({"credentials": "client-secret", **IDENTITY}, token_transport=service)
+    async def test_managed_identity_uses_no_proxy(self, connect, service, web, monkeypatch):
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
+        assert await (await connect({"credentials": "managed-identity", "client-id": "client"})).observe(web)
+        [url] = service.urls
+        assert (url.path, url.query["client_id"]) == ("/metadata/identity/oauth2/token", "client")
+
+    async def test_a_client_secret_can_be_rotated(self, connect, service, web, tmp_path):
+        provider = await connect({"credentials": "client-secret", **IDENTITY})
         (tmp_path / "token").write_text("rotated")
         assert await provider.observe(web)
         assert service.sent("client_secret") == [TOKEN, "rotated"]
 
     @pytest.mark.parametrize("kind", ["client-secret", "workload-identity", "managed-identity"])
     @pytest.mark.parametrize(("status", "fatal"), [(400, True), (200, True), (503, False), (0, False)])
-    async def test_a_failure_quotes_no_secret(self, connect, caplog, kind, status, fatal):
+    async def test_a_failure_quotes_no_secret(self, connect, service, caplog, kind, status, fatal):
         caplog.set_level(logging.DEBUG)
-        service = TokenService(status, error="invalid_client", error_description=f"AADSTS7000215: {TOKEN}")
+        service.status = status
+        service.reply = {"error": "invalid_client", "error_description": f"AADSTS7000215: {TOKEN}"}
         with pytest.raises(ProviderError) as error:
-            await connect({"credentials": kind, **IDENTITY}, token_transport=service)
-        assert isinstance(error.value, ConfigError) == fatal and len(service.requests) == 1
+            await connect({"credentials": kind, **IDENTITY})
+        assert isinstance(error.value, ConfigError) == fatal
+        assert not status or len(service.urls) == 1
         assert TOKEN not in str(error.value) + caplog.text
-
-    async def test_a_reply_has_a_limit(self, connect):
-        service = TokenService(access_token="x" * 2**21)
-        with pytest.raises(ProviderError, match="larger than the limit"):
-            await connect({"credentials": "client-secret", **IDENTITY}, token_transport=service)
