@@ -39,7 +39,7 @@ class TestAzure(CloudStory):
         fake = FakeArm()
         fake.polls = 0  # the adapter's own tests wait for operations, without the real pauses
         (tmp_path / "token").write_text(TOKEN)
-        gateway = Lossy(fake, ("PUT", "web"))
+        gateway = Lossy(fake, ("PUT", "Web"))
         with served(gateway) as url:
             yield AzureCloud(fake, url, tmp_path / "token")
         assert not fake.violations and not gateway.to_lose

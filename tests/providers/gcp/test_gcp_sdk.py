@@ -89,8 +89,9 @@ async def test_the_documented_role_covers_every_method_that_is_called(provider, 
     verbs = {"insert": "create", "patch": "update", "listNetworkEndpoints": "get"}
     needed = {f"{kind}.{verbs.get(verb, verb)}" for kind, verb in (m.rsplit(".", 1) for m in fake.called)}
     granted = {
-        f"{kind}.{verb}"
-        for kind, listed in re.findall(r"(compute\.\w+)\.\{?([\w,]+)", page)
+        f"compute.{kind}.{verb}"
+        for kinds, listed in re.findall(r"compute\.\{?([\w,]+)\}?\.\{?([\w,]+)", page)
+        for kind in kinds.split(",")
         for verb in listed.split(",")
     }
     assert needed <= granted
