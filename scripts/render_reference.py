@@ -4,8 +4,12 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
+from lbsync.app.rights import RIGHTS
 from lbsync.cli import root
+from lbsync.core.cluster.node_rules import Reason
+from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.model.annotations import ANNOTATIONS
+from lbsync.core.model.events import EventReason
 from lbsync.engine.handover.metrics import HandoverMetrics
 from lbsync.engine.report.metrics import Metrics
 from lbsync.settings.table import GROUPS, Group
@@ -78,8 +82,40 @@ def metrics() -> str:
     return "## Metrics\n\n" + table(["Name", "Type", "Labels", "Meaning"], sorted(rows))
 
 
+def reasons() -> str:
+    kinds = {
+        "Why a node is or is not a backend, as [How it decides](how-it-decides.md) explains": Reason,
+        "Events about a Service or a node; see [Troubleshooting](troubleshooting.md)": EventReason,
+        "Events of a handover; see [Drains](drains.md)": HandoverReason,
+    }
+    rows = [[meaning, ", ".join(f"`{each}`" for each in kind)] for meaning, kind in kinds.items()]
+    return "## Reasons\n\n" + table(["Kind", "Reasons"], rows)
+
+
+def rights() -> str:
+    rows = [
+        [
+            each.need,
+            each.place,
+            ", ".join(f"`{resource}`" for resource in each.resources.split())
+            + (
+                f" named `{each.name.format(lease='lbsync-HASH', owner='lbsync-sentinel-HASH')}`"
+                if each.name
+                else ""
+            ),
+            ", ".join(each.verbs.split()),
+        ]
+        for each in RIGHTS
+    ]
+    note = (
+        "The chart grants the controller exactly these, and so do `lbsync account` and `lbsync handover-setup`"
+        " together.\n`HASH` is the first ten hexadecimal digits of the SHA-256 of the class.\n"
+    )
+    return f"## Rights\n\n{note}\n" + table(["When", "Where", "Resources", "Verbs"], rows)
+
+
 def render() -> str:
-    return "\n".join([INTRODUCTION, *map(settings, GROUPS), annotations(), metrics()])
+    return "\n".join([INTRODUCTION, *map(settings, GROUPS), annotations(), metrics(), reasons(), rights()])
 
 
 if __name__ == "__main__":

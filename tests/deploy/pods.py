@@ -17,7 +17,7 @@ class ChartPods(NoProcesses):
     def __init__(self, cluster):
         super().__init__()
         self.controllers = {}
-        self.cleanups = []
+        self.finished = []
         self._cluster = cluster
         self._ports = {}
         self._jobs = []
@@ -26,7 +26,7 @@ class ChartPods(NoProcesses):
         command = pod["spec"]["containers"][0].get("args", [None])[0]
         if command == "run":
             await self._run_controller(pod)
-        elif command == "uninstall":
+        elif command in ("uninstall", "handover-setup"):
             self._jobs.append(asyncio.create_task(self._run_to_the_end(pod)))
         return await super().start(pod)
 
@@ -46,12 +46,10 @@ class ChartPods(NoProcesses):
         token = await self._cluster.token(pod["spec"]["serviceAccountName"], pod["metadata"]["namespace"])
         return self._cluster.plane.write_kubeconfig(pod["metadata"]["name"], token=token)
 
-    async def _run_controller(self, pod):
-        name, main = pod["metadata"]["name"], pod["spec"]["containers"][0]
-        folder = self._cluster.plane.folder / name
+    async def _arguments(self, pod, here):
+        """With the values that `here` names replaced, and with each mount's path as a folder that has its files."""
+        main, folder = pod["spec"]["containers"][0], self._cluster.plane.folder / pod["metadata"]["name"]
         folder.mkdir()
-        ports = self._ports[name] = {port["name"]: free_port() for port in main["ports"]}
-        here = {f"=:{port['containerPort']}": f"=127.0.0.1:{ports[port['name']]}" for port in main["ports"]}
         mounts = {mount["name"]: mount["mountPath"] for mount in main.get("volumeMounts", ())}
         for volume in pod["spec"].get("volumes", ()):
             for source in volume.get("projected", {}).get("sources", ()):
@@ -59,9 +57,14 @@ class ChartPods(NoProcesses):
                 secret = await self._cluster.get("Secret", source["secret"]["name"], "lbsync")
                 for key, content in secret["data"].items():
                     (folder / key).write_bytes(b64decode(content))
-        flags = [
-            flag + here.get(eq + v, eq + v) for flag, eq, v in (a.partition("=") for a in main["args"][1:])
-        ]
+        return [flag + here.get(eq + v, eq + v) for flag, eq, v in (a.partition("=") for a in main["args"])]
+
+    async def _run_controller(self, pod):
+        name, main = pod["metadata"]["name"], pod["spec"]["containers"][0]
+        folder = self._cluster.plane.folder
+        ports = self._ports[name] = {port["name"]: free_port() for port in main["ports"]}
+        here = {f"=:{port['containerPort']}": f"=127.0.0.1:{ports[port['name']]}" for port in main["ports"]}
+        _, *flags = await self._arguments(pod, here)
         address = f"127.0.0.1:{ports['http']}"
         # The lab turns elections off, so the default is put back first.
         controller = Controller(
@@ -71,9 +74,9 @@ class ChartPods(NoProcesses):
         await controller.ready()
 
     async def _run_to_the_end(self, pod):
-        arguments, kubeconfig = pod["spec"]["containers"][0]["args"], await self._kubeconfig(pod)
+        arguments, kubeconfig = await self._arguments(pod, {}), await self._kubeconfig(pod)
         done = await asyncio.to_thread(run, "lbsync", *arguments, kubeconfig=kubeconfig, check=False)
-        self.cleanups.append(done)
+        self.finished.append(done)
         print(done.stdout, done.stderr)
         status = {"status": {"phase": "Failed" if done.returncode else "Succeeded"}}
         await self._cluster.patch("Pod", f"{pod['metadata']['name']}/status", status, "lbsync")

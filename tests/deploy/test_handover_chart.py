@@ -10,13 +10,12 @@ from cryptography import x509
 from lbsync.app.handover_secrets import Secrets
 from lbsync.cli import main
 from lbsync.core.handover.marks import HandoverNames
-from tests.deploy.tools import container, rendered
+from tests.deploy.tools import CONFIGURATIONS, container, rendered
 from tests.lab.objects import CLASS
 
 SENTINELS = HandoverNames(CLASS).owner
 ON = "--set=provider.name=aws,handover.enabled=true,handover.holdNodes=true"
 HOST = "lbsync-handover.lbsync.svc"
-CONFIGURATIONS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,18 @@
-"""Helm installs handover, the Deployment's pods run the real controller, and Helm takes it all out again."""
+"""Helm installs handover, the Deployment's pods run the real controller, and Helm takes it out again.
+
+These are the options that the test on real kubelets leaves out.
+"""
 
 import asyncio
+import re
 
 import pytest
 import yaml
 
 from scripts.render_manifests import CHART
 from tests.deploy.pods import ChartPods, egress_flag
-from tests.deploy.tools import manual, run
-from tests.e2e.handover_site import CONTROLLERS, NAMES, Site, mark_of, namespace
+from tests.deploy.tools import CONFIGURATIONS, manual, run
+from tests.e2e.handover_site import CONTROLLERS, NAMES, Site, namespace
 from tests.lab import objects
 from tests.lab.cluster import Cluster
 from tests.lab.control_plane import ControlPlane
@@ -44,6 +48,7 @@ class ChartSite(Site):
             "provider": {"name": "webhook", "options": options},
             "settings": {"local-removal-delay": "0s", "leader-elect-retry-period": "200ms"},
             "nodeSelector": {"pool": "system"},
+            "replicas": 1,
         }
         (self.folder / "values.yaml").write_text(yaml.safe_dump(values))
 
@@ -78,48 +83,44 @@ async def site(tmp_path_factory):
         yield site
 
 
-async def test_from_an_install_through_a_drain_and_an_upgrade_to_an_uninstall(site):
+async def test_sentinels_a_secret_of_the_users_and_rights_in_one_namespace_until_handover_is_turned_off(site):
     cluster = site.cluster
-    await site.shell(f"{UPGRADE} -f values.yaml --set handover.enabled=true,handover.holdNodes=true")
-    app = await site.app()
+    values = "enabled=true", "holdNodes=true", "existingSecret=webhook", "namespaces={probe,app1}"
+    await cluster.create(namespace("other"))
+    served = asyncio.create_task(site.app())
+    await site.shell(manual("Certificates and GitOps"))
+    await eventually(lambda: cluster.get("Namespace", "app1"))
+    await site.shell(f"{UPGRADE} -f values.yaml " + " ".join(f"--set 'handover.{each}'" for each in values))
+    app = await served
     await becomes(site.sentinel_nodes, set(app.nodes))
-    replicas = await cluster.list("Pod", "lbsync")
-    assert sorted(pod["spec"]["nodeName"] for pod in replicas) == ["system1", "system2"]
     await site.answers("would be let go")
+    assert "lbsync" not in (await site.ask("other", "nobody", dry_run=True))[1]
+    may_not = "kubectl auth can-i list pods -n other --as=system:serviceaccount:lbsync:lbsync || true"
+    assert await site.shell(may_not) == "no\n"
 
-    await app.budget(0, minAvailable=1)
-    app.set_health(app.spare, "unhealthy")
-    drain = site.kubectl("drain", app.node)
-    await app.waits_for("to pass its health check")
-    assert app.node in app.members()
+    async def webhooks():
+        listed = yaml.safe_load(await site.shell(f"kubectl get {','.join(CONFIGURATIONS)} -o yaml"))
+        return [each["webhooks"] for each in listed["items"]]
+
+    before = await webhooks()
+    assert all(each["clientConfig"]["caBundle"] for listed in before for each in listed)
+    await site.shell(f"{UPGRADE} --reuse-values --no-hooks --set dashboard.enabled=true")
+    assert await webhooks() == before
+
+    await site.isolated(app)
     await the_reader_sees_the_handover(site, app)
-    app.set_health(app.spare, "healthy")
-    said = await drain.succeeds()
-    assert f"pod {app.namespace}/{app.pod} is held" in said
-    assert app.node not in app.members() | await site.sentinel_nodes()
-    assert await app.settles(1) != [app.pod]
-
-    async def kept():
-        secret = await cluster.get("Secret", "lbsync-handover", "lbsync")
-        configuration = await cluster.get("ValidatingWebhookConfiguration", NAMES.configuration)
-        record = await cluster.get("ConfigMap", NAMES.owner, NAMES.owner)
-        return secret["data"], configuration["webhooks"], record["data"]
-
-    before = await kept()
-    await site.shell(f"{UPGRADE} --reuse-values --set dashboard.enabled=true")
-    assert await kept() == before
-    assert app.node in before[2]
-
-    second = await site.app()
-    await site.isolated(second)
     for controller in site.pods.controllers.values():
         assert "missing permission" not in controller.output() and "Traceback" not in controller.output()
-    await site.shell("helm uninstall lbsync -n lbsync")
-    await second.settles(1)
-    assert [done.returncode for done in site.pods.cleanups] == [0]
-    assert not any(map(mark_of, await cluster.list("Pod")))
+
+    await site.shell(f"{UPGRADE} --reset-values -f values.yaml")
+    await app.settles(1)
+    register, cleanup = site.pods.finished
+    assert (register.returncode, cleanup.returncode) == (0, 0)
+    assert "--handover-namespace=app1" in cleanup.args
     await becomes(site.sentinel_nodes, set())
-    await becomes(site.objects_of_the_chart, [])
+    assert not [
+        name for name in await site.objects_of_the_chart() if re.search("handover|cleanup|register", name)
+    ]
 
 
 async def the_reader_sees_the_handover(site, app):
@@ -136,24 +137,3 @@ async def the_reader_sees_the_handover(site, app):
     for done in outputs:
         said = done.stdout + done.stderr
         assert done.returncode in (0, 1) and "missing permission" not in said, said
-
-
-async def test_rights_in_one_namespace_suffice_and_turning_handover_off_cleans_up(site):
-    values = "replicas=1,handover.enabled=true,handover.namespaces={probe,app1}"
-    await site.cluster.create(namespace("other"))
-    served = asyncio.create_task(site.app())
-    await eventually(lambda: site.cluster.get("Namespace", "app1"))
-    await site.shell(f"{UPGRADE} -f values.yaml --set '{values}'")
-    app = await served
-    await site.answers("would be let go")
-    assert "lbsync" not in (await site.ask("other", "nobody", dry_run=True))[1]
-    may_not = "kubectl auth can-i list pods -n other --as=system:serviceaccount:lbsync:lbsync || true"
-    assert await site.shell(may_not) == "no\n"
-    await site.isolated(app)
-
-    await site.shell(f"{UPGRADE} --reset-values -f values.yaml --set replicas=1")
-    await app.settles(1)
-    (cleanup,) = site.pods.cleanups
-    assert cleanup.returncode == 0 and "--handover-namespace=app1" in cleanup.args
-    assert not [name for name in await site.objects_of_the_chart() if "handover" in name or "cleanup" in name]
-    await eventually(lambda: len(site.pods.controllers) == 2)

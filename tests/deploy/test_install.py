@@ -41,13 +41,12 @@ class Site:
         self._audit = cluster.plane.folder / "audit.log"
         self._audit_start = len(self._audit.read_text())
 
-    async def shell(self, script):
-        done = await asyncio.to_thread(run, "bash", "-ec", script, kubeconfig=self.cluster.kubeconfig)
+    async def shell(self, script, cwd=ROOT):
+        done = await asyncio.to_thread(
+            run, "bash", "-ec", script, kubeconfig=self.cluster.kubeconfig, cwd=cwd
+        )
         assert "PodSecurity" not in done.stderr
         return done.stdout
-
-    async def follow(self, heading):
-        await self.shell(manual(heading))
 
     async def start(self, *flags):
         main = container(await self.cluster.get("Deployment", "lbsync", "lbsync"))
@@ -158,8 +157,8 @@ async def test_the_chart_from_install_to_an_uninstall_that_keeps_load_balancers(
     await becomes(lambda: (hook.members("web"), hook.members("pool")), ({"a", "b"}, {"a", "b"}))
     assert await cluster.finalizers("pooled") == [MARKS.attached]
     hook.requests.clear()
-    assert await controller.stop() == 0
-    await site.follow("Uninstall, keeping the load balancers")
+    controller.kill()  # as under Helm, it cannot give up its Lease
+    await site.shell(manual("Uninstall"))
     assert await cluster.finalizers("web") == ["example.com/other"]
     assert await cluster.finalizers("pooled") == []
     assert await cluster.ingress("web") == address
@@ -175,6 +174,36 @@ async def test_the_chart_from_install_to_an_uninstall_that_keeps_load_balancers(
     )
     await site.shell("helm uninstall lbsync -n lbsync")
     assert MARKS.lease not in await site.shell("kubectl -n lbsync get leases,configmaps")
+
+
+async def test_an_upgrade_keeps_the_certificate_and_the_token_that_the_chart_made(site, cluster):
+    async def secrets():
+        await site.shell(f"helm upgrade --install lbsync {CHART} -n lbsync --set handover.enabled=true")
+        return (await cluster.get("Secret", "lbsync-handover", "lbsync"))["data"]
+
+    assert await secrets() == await secrets()
+    await site.shell("helm uninstall lbsync -n lbsync --no-hooks")
+
+
+async def test_the_manuals_account_for_a_controller_outside_the_cluster(site, run_controller, hook, tmp_path):
+    cluster = site.cluster
+    key = f"--service-account-private-key-file={cluster.plane.ca_file.with_suffix('.key')}"
+    manager = cluster.plane.start_controllers("serviceaccount-token", flags=[key])
+    try:
+        await site.shell(manual("Outside the cluster"), cwd=tmp_path)
+    finally:
+        manager.kill()
+    kubeconfig = tmp_path / "kubeconfig"
+    assert cluster.plane.token not in kubeconfig.read_text()
+    await cluster.create(*nodes("ab"), service("web"))
+    controller = await run_controller("--leader-elect", *hook.flags, kubeconfig=kubeconfig)
+    await eventually(lambda: cluster.ingress("web"))
+    await eventually(lambda: cluster.events("web", "Created"))
+    assert await controller.stop() == 0
+    assert "missing permission" not in controller.output()
+    assert (
+        run("kubectl", "auth", "can-i", "list", "pods", kubeconfig=kubeconfig, check=False).stdout == "no\n"
+    )
 
 
 async def finalizer_is_back(site):
@@ -197,7 +226,7 @@ async def test_the_way_out_of_a_stuck_finalizer(site, cluster, run_controller, h
     await eventually(lambda: cluster.events("web", "DeleteFailed"))
     assert "Protected" in await site.shell(warnings)
 
-    await site.follow("A stuck finalizer")
+    await site.shell(manual("A stuck finalizer"))
     assert await cluster.get("Service", "web", "shop") is None
     await eventually(lambda: controller.records("balancer.orphaned"))
     assert hook.members("web") == {"a"}

@@ -13,6 +13,7 @@ from tests.lab.command import LBSYNC
 from tests.lab.processes import isolated_env
 
 ROOT = DEPLOY.parent
+CONFIGURATIONS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 
 
 def run(*command, kubeconfig=None, cwd=ROOT, check=True):
@@ -38,9 +39,9 @@ def template(*flags, **where):
     return {item["kind"]: item for item in rendered(*flags, **where)}
 
 
-def manual(heading):
-    """The first shell block under a heading of docs/operating.md."""
-    section = (ROOT / "docs" / "operating.md").read_text().split(f"## {heading}\n")[1]
+def manual(heading, page="install.md"):
+    """The first shell block under a heading of the manual."""
+    section = (ROOT / "docs" / page).read_text().split(f"## {heading}\n")[1]
     return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
 
 
