@@ -8,15 +8,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-KUBERNETES = "kubernetes-server=1.34"
+VERSION_VARIABLE = "LBSYNC_TEST_KUBERNETES"
+KUBERNETES = os.environ.get(VERSION_VARIABLE) or "1.34.3"
+_SERVER = f"kubernetes-server={KUBERNETES}"
 PACKAGES = {
-    "etcd": "etcd",
-    "kube-apiserver": KUBERNETES,
-    "kube-controller-manager": KUBERNETES,
-    "kube-proxy": KUBERNETES,
-    "kube-scheduler": KUBERNETES,
-    "kubectl": "kubernetes-client=1.34",
-    "helm": "kubernetes-helm",
+    "actionlint": "actionlint=1.7.12",
+    "etcd": "etcd=3.4.16",
+    "etcdctl": "etcd=3.4.16",
+    "helm": "kubernetes-helm=4.2.0",
+    "kube-apiserver": _SERVER,
+    "kube-controller-manager": _SERVER,
+    "kube-proxy": _SERVER,
+    "kube-scheduler": _SERVER,
+    "kubectl": f"kubernetes-client={KUBERNETES}",
+    "kubelet": _SERVER,
+    "cnitool": "cni-plugins=1.3.0",
+    "runc": "runc=1.4.1",
+    "shellcheck": "shellcheck=0.11.0",
 }
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lbsync"
 
@@ -38,8 +46,11 @@ def binary(name, package=None):
 @contextmanager
 def cached(name):
     """Yields a cache folder, locked, and whether an earlier run filled it."""
-    CACHE.mkdir(parents=True, exist_ok=True)
     marker = CACHE / name / ".complete"
+    if marker.exists():  # the sandbox can read the cache, but cannot take its locks
+        yield marker.parent, True
+        return
+    CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield marker.parent, marker.exists()

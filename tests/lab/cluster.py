@@ -7,19 +7,20 @@ import aiohttp
 
 from tests.lab import objects
 
+WEBHOOK_KINDS = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 _GROUPS = {
     "EndpointSlice": "apis/discovery.k8s.io/v1",
     "Lease": "apis/coordination.k8s.io/v1",
     "PodDisruptionBudget": "apis/policy/v1",
-    "ValidatingWebhookConfiguration": "apis/admissionregistration.k8s.io/v1",
+    **dict.fromkeys(WEBHOOK_KINDS, "apis/admissionregistration.k8s.io/v1"),
     **dict.fromkeys(("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"), "apis/apps/v1"),
     **dict.fromkeys(
         ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"), "apis/rbac.authorization.k8s.io/v1"
     ),
 }
-_CLUSTER_WIDE = {"Node", "Namespace", "ClusterRole", "ClusterRoleBinding", "ValidatingWebhookConfiguration"}
+_CLUSTER_WIDE = {"Node", "Namespace", "ClusterRole", "ClusterRoleBinding", *WEBHOOK_KINDS}
 _RESET_IN_ORDER = (
-    *("ValidatingWebhookConfiguration", "PodDisruptionBudget", "Service", "EndpointSlice"),
+    *(*WEBHOOK_KINDS, "PodDisruptionBudget", "Service", "EndpointSlice"),
     *("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Pod", "Node", "Lease", "Event"),
 )
 
@@ -79,6 +80,17 @@ class Cluster:
     async def list(self, kind, namespace=None):
         return (await self.request("GET", path(kind, namespace=namespace)))["items"]
 
+    async def watch(self, kind, namespace=None):
+        """Yields the type and the object of each event, beginning with an ADDED for all that exists."""
+        url, endless = path(kind, namespace=namespace), aiohttp.ClientTimeout(total=None)
+        query = {"watch": "1", "resourceVersion": "0"}
+        async with self.session.get(url, params=query, timeout=endless) as response:
+            async for line in response.content:
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise Refused(f"watch {url}: {event['object']}", event["object"]["code"])
+                yield event["type"], event["object"]
+
     async def patch(self, kind, name, change, namespace="default"):
         """A JSON merge patch. `name` may end in `/status`."""
         return await self.request("PATCH", path(kind, name, namespace), change)
@@ -128,11 +140,11 @@ class Cluster:
     async def ingress(self, service, namespace="default"):
         return (await self.get("Service", service, namespace))["status"]["loadBalancer"].get("ingress", [])
 
-    async def events(self, service, reason=None):
+    async def events(self, service, reason=None, namespace=None):
         """The messages of lbsync's Events about a Service. The API server writes some of its own."""
         return [
             event["message"]
-            for event in await self.list("Event")
+            for event in await self.list("Event", namespace)
             if event.get("reportingComponent") == "lbsync"
             and event["involvedObject"].get("name") == service
             and reason in (None, event["reason"])
@@ -160,9 +172,12 @@ class Cluster:
     async def reset(self):
         """Removes what a test made, finalizers and all, so that the next can share the API server."""
         for kind in _RESET_IN_ORDER:
-            await asyncio.gather(*(self._purge(kind, item["metadata"]) for item in await self.list(kind)))
+            await asyncio.gather(*(self.purge(kind, item["metadata"]) for item in await self.list(kind)))
+        for item in await self.list("ConfigMap"):
+            if item["metadata"]["name"].startswith("lbsync-"):
+                await self.purge("ConfigMap", item["metadata"])
 
-    async def _purge(self, kind, metadata):
+    async def purge(self, kind, metadata):
         name, namespace = metadata["name"], metadata.get("namespace")
         if name == "kubernetes" or name.startswith("apiserver-"):
             return

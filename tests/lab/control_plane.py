@@ -11,12 +11,18 @@ from tests.lab.binaries import binary
 from tests.lab.processes import Process, free_port
 
 _ALONE = ("--leader-elect=false", "--secure-port=0")
+_WITHOUT_KUBELETS = (
+    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+    "--endpoint-reconciler-type=none",
+)
+# As on a managed cluster, the API server is on no node, and calls a webhook's pods at their own addresses.
+_WITH_KUBELETS = ("--enable-aggregator-routing", "--kubelet-preferred-address-types=InternalIP")
 
 
 class ControlPlane:
     """A context manager. `host` is the API server's address: loopback, or a bridge in a test namespace."""
 
-    def __init__(self, folder, host="127.0.0.1", flags=()):
+    def __init__(self, folder, host="127.0.0.1", flags=(), real_kubelets=False):
         self.folder = Path(folder)
         self.host = host
         self.port = free_port(host)
@@ -26,7 +32,7 @@ class ControlPlane:
         self.ca_file = self.folder / "certs" / "apiserver.crt"
         self.kubeconfig = self.write_kubeconfig("admin")
         self.apiserver = None
-        self._flags = flags
+        self._flags = (*(_WITH_KUBELETS if real_kubelets else _WITHOUT_KUBELETS), *flags)
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
         self._processes = []
 
@@ -80,8 +86,6 @@ class ControlPlane:
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-            "--endpoint-reconciler-type=none",
             "--allow-privileged=true",
             *self._flags,
         )

@@ -28,5 +28,5 @@ def _restore(plane, snapshot):
 
 
 def _etcdctl(*arguments):
-    command = [binary("etcdctl", "etcd"), *map(str, arguments)]
+    command = [binary("etcdctl"), *map(str, arguments)]
     subprocess.run(command, env=isolated_env(ETCDCTL_API="3"), check=True, capture_output=True)

@@ -1,19 +1,23 @@
+from pathlib import Path
+
 import pytest
 
-from tests.traffic.sandbox import Sandbox, why_unavailable
+from tests.lab.nodes.sandbox import why_unavailable
+from tests.traffic.runner import Runner
 from tests.traffic.scenarios import SCENARIOS
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Runs a scenario under a variant, and returns its outcome."""
+    """Runs a scenario under a variant, and returns its outcome. A file's tests share a cluster."""
     if reason := why_unavailable():
         pytest.skip(reason)
-    with Sandbox(tmp_path_factory.mktemp("traffic")) as sandbox:
+    with Runner(tmp_path_factory.mktemp("traffic")) as runner:
 
         def run(name, variant):
-            outcome = sandbox.run(name, variant)
-            print(outcome.log, f"The client was at most {outcome.longest_stall:.1f} s late.", sep="\n")
+            outcome = runner.run(name, variant)
+            print(Path(outcome.folder, "timeline.log").read_text())
+            print(f"The client was at most {outcome.longest_stall:.1f} s late.")
             assert not outcome.problems, "\n".join(outcome.problems)
             assert outcome.requests >= 200 and outcome.held > 0
             return outcome
@@ -23,8 +27,8 @@ def run(tmp_path_factory):
 
 @pytest.fixture
 def loses_nothing(run):
-    def check(name):
-        scenario = SCENARIOS[name]
-        assert run(name, scenario.variants[-1]).faults(scenario.exit_may_cut) == []
+    def check(name, variant=None):
+        variant = variant or SCENARIOS[name].variants[-1]
+        assert SCENARIOS[name].faults(variant, run(name, variant)) == []
 
     return check

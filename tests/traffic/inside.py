@@ -2,51 +2,44 @@
 
 import asyncio
 import json
-import os
 import sys
 import tempfile
-import time
 import traceback
 from dataclasses import asdict
 from pathlib import Path
 
 from tests.lab.cluster import Cluster
-from tests.lab.control_plane import ControlPlane
-from tests.traffic import network
+from tests.lab.nodes.fleet import Fleet
 from tests.traffic.scenarios import SCENARIOS
 from tests.traffic.site import Site
+from tests.traffic.variants import VARIANTS
 
-CONTROLLERS = ("deployment", "replicaset", "daemonset", "disruption", "endpointslice", "garbagecollector")
+
+def new_folder(parent, name):
+    return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=parent))
 
 
-async def run(plane, folder, scenario, variant):
-    async with Cluster(plane) as cluster, Site(cluster, folder, variant) as site:
-        seconds, problems = 0, []
+async def run(fleet, folder, namespace, scenario, variant):
+    async with Cluster(fleet.plane) as cluster, Site(cluster, fleet, folder, namespace, variant) as site:
+        problems = []
         try:
-            await SCENARIOS[scenario].play(site)
-            seconds = time.monotonic() - site.began
+            await scenario.play(site)
             await site.settle()
         except AssertionError:
             problems.append(traceback.format_exc())
         except Exception:
-            print((await site.outcome(seconds, problems)).log, file=sys.stderr)
+            await site.outcome(problems)  # for its timeline
             raise
-        return await site.outcome(seconds, problems)
+        return await site.outcome(problems)
 
 
 def main(folder):
-    if os.getpid() != 1:
-        sys.exit("this changes the network, so it runs only in the sandbox: python -m tests.traffic.compare")
-    network.prepare()
-    with ControlPlane(tempfile.mkdtemp(prefix="plane-", dir=folder), network.BRIDGE) as plane:
-        plane.start_controllers(*CONTROLLERS, flags=["--use-service-account-credentials"])
-        plane.start_scheduler()
-        for line in sys.stdin:
-            scenario, variant = json.loads(line)
-            logs = Path(tempfile.mkdtemp(prefix=f"{scenario}-{variant}-", dir=folder))
-            outcome = asyncio.run(run(plane, logs, scenario, variant))
-            (logs / "timeline.log").write_text(outcome.log)
-            print(json.dumps(asdict(outcome)), flush=True)
+    fleet = Fleet(new_folder(folder, "cluster"))
+    for number, line in enumerate(sys.stdin, 1):
+        name, variant = json.loads(line)
+        logs = new_folder(folder, f"{name}-{variant}")
+        outcome = asyncio.run(run(fleet, logs, f"run-{number}", SCENARIOS[name], VARIANTS[variant]))
+        print(json.dumps(asdict(outcome)), flush=True)
 
 
 if __name__ == "__main__":

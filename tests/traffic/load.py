@@ -32,9 +32,11 @@ class Call:
             async with asyncio.timeout(self._timeout):
                 if not self._writer:
                     self._reader, self._writer = await asyncio.open_connection(*self._peer)
-                self._writer.write(b"who\n")
-                return (await self._reader.readline()).decode().strip()
-        except OSError as error:
+                self._writer.write(b"GET / HTTP/1.1\r\nHost: lab\r\n\r\n")
+                head = await self._reader.readuntil(b"\r\n\r\n")
+                body = await self._reader.readuntil(b"\n")
+                return body.decode().strip() if head.startswith(b"HTTP/1.1 200") else ""
+        except (OSError, asyncio.IncompleteReadError) as error:
             self.timed_out = isinstance(error, TimeoutError)
             return ""
 

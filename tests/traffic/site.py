@@ -1,25 +1,26 @@
-"""One cluster behind HAProxy: how it is built, what can be done to it, and what it then holds."""
+"""One namespace behind HAProxy: how it is built, what can be done to it, and what it then holds."""
 
 import asyncio
+import json
 import math
 import time
 from contextlib import AsyncExitStack, contextmanager
 
-from tests.lab import objects
-from tests.lab.cluster import path
+from tests.lab.cluster import WEBHOOK_KINDS, path
 from tests.lab.command import Kubectl, lbsync
-from tests.lab.kubelet import Kubelet
-from tests.lab.processes import becomes, eventually, free_port
-from tests.traffic.balancer import Balancer, in_front_of
-from tests.traffic.containers import Containers
-from tests.traffic.leftovers import SENTINELS, in_service, is_ready, leftovers
+from tests.lab.nodes.fleet import is_ready
+from tests.lab.nodes.network import BRIDGE, VIRTUAL_IP
+from tests.lab.processes import eventually, free_port
+from tests.traffic.balancer import Balancer, FixedBalancer, in_front_of
+from tests.traffic.leftovers import SENTINELS, in_service, leftovers
 from tests.traffic.load import RATE, Load, answers
-from tests.traffic.network import BRIDGE, VIRTUAL_IP, NodeMachine
+from tests.traffic.observer import Observer
 from tests.traffic.outcome import Outcome
 from tests.traffic.timeline import Timeline
 
 PATIENCE = 150
 """Seconds for any one step. It is far below `--handover-timeout`, so a hold that runs out fails the run."""
+_OWNERS = ("PodDisruptionBudget", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ConfigMap")
 
 
 async def until(check):
@@ -27,33 +28,42 @@ async def until(check):
 
 
 class Site:
-    """An async context manager. `variant` is `handover`, or the name of a rule table to run without it."""
+    """An async context manager."""
 
-    def __init__(self, cluster, folder, variant):
-        self.cluster, self.folder, self.variant = cluster, folder, variant
-        self.apps, self.balancers, self.machines, self.addresses = [], [], {}, {}
+    def __init__(self, cluster, fleet, folder, namespace, variant):
+        self.cluster, self.fleet, self.folder = cluster, fleet, folder
+        self.namespace, self.variant = namespace, variant
+        self.apps, self.balancers = [], []
+        self.machines = fleet.nodes
+        self.addresses = {}
+        """The name of the node at each."""
         self.timeline = Timeline()
         self.note = self.timeline.note
+        self.observer = Observer(cluster, namespace, self.note)
         self.load = None
+        self.began = self._finished = None
         self.stack = AsyncExitStack()
-        rules = "lbsync" if variant == "handover" else variant
-        self.flags = [f"--rules={rules}"]
-        self._containers = Containers(self.machines, self.note)
-        self._kubelet = Kubelet(cluster, self._containers)
-        self._node_ports, self._powered_off, self._outages = {}, set(), []
+        self.flags = [] if variant.fixed else [f"--rules={variant.rules}"]
+        self._services, self._outages = {}, []
 
     async def __aenter__(self):
+        await self.cluster.create({"kind": "Namespace", "metadata": {"name": self.namespace}})
         self.stack.push_async_callback(self._dismantle)
-        await self.stack.enter_async_context(self._kubelet)
+        self.in_background(self.observer.run())
         return self
 
     async def __aexit__(self, *_):
         await self.stack.aclose()
 
+    def in_background(self, coroutine):
+        """Runs it until the site is dismantled. If it fails, so does the run."""
+        task = asyncio.create_task(coroutine)
+        self.stack.callback(lambda: task.cancel() or task.result())
+
     # Building
 
     async def build(
-        self, *apps, nodes="abc", first=None, checks=3, hold=4, hold_nodes=False, replicas=1, flags=()
+        self, *apps, nodes="abc", first=None, checks=2, hold=4, hold_nodes=False, replicas=1, flags=()
     ):
         """The usual site, under load. A held connection lasts `hold` seconds."""
         await self.deploy(*apps, nodes=nodes, first=first)
@@ -63,36 +73,47 @@ class Site:
         if replicas > 1:
             front = f"{BRIDGE}:{free_port()}"
             await self.stack.enter_async_context(in_front_of(front, webhooks))
-        flags = [*flags, *await self.set_up_handover(front, hold_nodes), f"--leader-elect={replicas > 1}"]
-        for webhook in webhooks:
-            await self.start_lbsync(balancer, *flags, webhook=webhook)
-        await self.handover_works(hold_nodes)
+        if self.variant.handover or not self.variant.fixed:
+            flags = [*flags, *await self.set_up_handover(front, hold_nodes), f"--leader-elect={replicas > 1}"]
+            await asyncio.gather(*(self.start_lbsync(balancer, *flags, webhook=each) for each in webhooks))
+            await self.handover_works(hold_nodes)
         await self.start_load(VIRTUAL_IP, hold)
 
     async def deploy(self, *apps, nodes, first=None, annotations=None):
-        """Boots the nodes and runs the apps. Their pods start before any node that is not in `first`."""
+        """Runs the apps on a cluster of these nodes. Their replicas start on those in `first`."""
+        await self.fleet.provide(self.cluster, nodes)
+        self.addresses |= {node.address: name for name, node in self.machines.items()}
+        await until(lambda: self.cluster.get("ServiceAccount", "default", self.namespace))
         self.apps += apps
+        unclassed = {"loadBalancerClass": None} if self.variant.fixed else {}
         for app in apps:
-            service = await self.cluster.create(app.service(annotations))
-            self._node_ports[app.name] = service["spec"]["ports"][0]["nodePort"]
-        await asyncio.gather(*map(self._boot, first or nodes))
-        await self.cluster.create(*(item for app in apps for item in app.workload()))
-        await becomes(lambda: leftovers(self.cluster), [], PATIENCE)
-        await asyncio.gather(*(self._boot(node) for node in nodes if node not in self.machines))
+            service = app.service(self.namespace, annotations=annotations, **unclassed)
+            self._services[app.name] = await self.cluster.create(service)
+        later = set(nodes) - set(first or nodes)
+        await asyncio.gather(*map(self.cluster.cordon, later))
+        await self.cluster.create(*(item for app in apps for item in app.workload(self.namespace)))
         for app in apps:
-            for node in await self.hosts(app.name) if app.name == "local" else nodes:
+            await until(lambda app=app: self._has_started(app, len(nodes)))
+        await asyncio.gather(*(self.cluster.cordon(node, False) for node in later))
+        for app in apps:
+            for node in await self.hosts(app.name) if app.policy == "Local" else nodes:
                 await self._forwards(node, app.name)
 
     async def add_balancer(self, checks, machine=None):
-        balancer = Balancer(self.folder, checks, machine)
+        if self.variant.fixed:
+            balancer = FixedBalancer(self.folder, checks, self._services.values(), self.addresses)
+            for service in self._services.values():
+                await balancer.publish(self.cluster, service)
+        else:
+            balancer = Balancer(self.folder, checks, machine)
         await self.stack.enter_async_context(balancer.haproxy)
         self.balancers.append(balancer)
-        self.stack.callback(asyncio.create_task(self._note_states(balancer)).cancel)
+        self.in_background(self._note_states(balancer))
         return balancer
 
     async def set_up_handover(self, address, hold_nodes=False):
-        """As docs/handover.md says. Returns the flags for `lbsync run`."""
-        if self.variant != "handover":
+        """As the manual says for a controller outside the cluster. Returns the flags for `lbsync run`."""
+        if not self.variant.handover:
             return []
         flags = [f"--handover-secrets={self.folder / 'secrets'}"]
         if hold_nodes:
@@ -100,31 +121,33 @@ class Site:
         done = await lbsync("handover-setup", f"--url=https://{address}", *flags)
         assert done.returncode == 0, done.stderr
         (manifests := self.folder / "handover.yaml").write_text(done.stdout)
-        await self.kubectl("apply", "--filename", manifests)
-        await self.kubectl("label", "namespace", "default", "lbsync.io/handover=enabled")
+        await self.kubectl("apply", "--validate=false", "--filename", manifests, namespace="")
+        await self.opt_in()
         return [*flags, "--hold-nodes"] if hold_nodes else flags
+
+    async def opt_in(self):
+        change = {"metadata": {"labels": {"lbsync.io/handover": "enabled"}}}
+        await self.cluster.patch("Namespace", self.namespace, change)
 
     async def start_lbsync(self, balancer, *flags, webhook=None):
         self.note("start lbsync")
-        if self.variant == "handover":
+        flags = *self.flags, f"--leader-elect-namespace={self.namespace}", *flags
+        if self.variant.handover:
             flags = (*flags, f"--handover-address={webhook}")
-        return await balancer.start_lbsync(self.cluster.kubeconfig, *self.flags, *flags).ready(PATIENCE)
+        return await balancer.start_lbsync(self.cluster.kubeconfig, *flags).ready(PATIENCE)
 
     async def handover_works(self, hold_nodes=False):
         async def webhook_answers():
             eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "none"}}
-            async with self.cluster.session.post(
-                path("Pod", "none/eviction?dryRun=All"), json=eviction
-            ) as reply:
+            url = path("Pod", "none/eviction?dryRun=All", self.namespace)
+            async with self.cluster.session.post(url, json=eviction) as reply:
                 return "lbsync handover:" in reply.headers.get("Warning", "")
 
         async def sentinels_stand():
             pods = await self.cluster.list("Pod", SENTINELS)
-            return {pod["spec"].get("nodeName") for pod in pods if is_ready(pod)} == set(
-                self.addresses.values()
-            )
+            return {pod["spec"].get("nodeName") for pod in pods if is_ready(pod)} == set(self.machines)
 
-        if self.variant == "handover":
+        if self.variant.handover:
             await until(webhook_answers)
             if hold_nodes:
                 await until(sentinels_stand)
@@ -135,13 +158,14 @@ class Site:
         await self.watch(1)
         assert not self.load.losses, "requests failed before the scenario began"
         self.note("the scenario begins")
-        self.began = time.monotonic()
+        self.began = time.time()
 
     # Acting
 
-    async def kubectl(self, *arguments):
+    async def kubectl(self, *arguments, namespace=None):
         self.note(f"kubectl {' '.join(map(str, arguments))}")
-        process = Kubectl(self.cluster.kubeconfig, self.folder, *arguments)
+        scope = f"--namespace={self.namespace if namespace is None else namespace}"
+        process = Kubectl(self.cluster.kubeconfig, self.folder, scope, *arguments)
         self.stack.callback(process.kill)
         output = await process.succeeds(PATIENCE)
         self.note(f"kubectl {arguments[0]} has returned:\n{output.rstrip()}")
@@ -150,19 +174,22 @@ class Site:
     async def drain(self, node):
         return await self.kubectl("drain", node, "--ignore-daemonsets")
 
-    async def join(self, node, *, firewalled=False, labels=None):
-        """A new node. It turns Ready once it forwards, as where the network plugin needs kube-proxy."""
-        await self._boot(node, ready="False", taints=["node.kubernetes.io/not-ready"], labels=labels)
-        await self._forwards(node, "cluster")
-        if firewalled:
-            await self.machines[node].firewall()
-        await self.cluster.set_ready(node, "True")
-        await self.cluster.set_taints(node)
+    async def roll_out(self, app):
+        """It returns when kubectl calls the rollout done, and the last old pod has gone."""
+        before = await self.uids(app.name)
+        await self.kubectl("rollout", "restart", f"{app.kind}/{app.name}")
+        await self.kubectl("rollout", "status", f"{app.kind}/{app.name}")
+        await self.all_gone(app.name, before)
+
+    async def join(self, node, **settings):
+        self.note(f"boot {node}")
+        joining = asyncio.create_task(self.fleet.join(self.cluster, node, **settings))
+        await asyncio.sleep(0)  # HAProxy may list it before it has joined
+        self.addresses[self.machines[node].address] = node
+        await joining
         self.note(f"{node} is Ready")
 
     async def power_off(self, node):
-        self._kubelet.power_off(node)
-        self._powered_off.add(node)
         await self.machines[node].power_off()
         self.note(f"{node} is powered off")
 
@@ -181,8 +208,17 @@ class Site:
     # Looking
 
     async def pods(self, app):
-        pods = await self.cluster.list("Pod", "default")
+        pods = await self.cluster.list("Pod", self.namespace)
         return [pod for pod in pods if pod["metadata"]["labels"]["app"] == app]
+
+    async def uids(self, app):
+        return {pod["metadata"]["uid"] for pod in await self.pods(app)}
+
+    async def all_gone(self, app, uids):
+        async def remaining():
+            return uids & await self.uids(app)
+
+        await until(lambda: _is_empty(remaining()))
 
     async def hosts(self, app):
         return sorted({pod["spec"]["nodeName"] for pod in await self.pods(app) if is_ready(pod)})
@@ -198,43 +234,39 @@ class Site:
 
     async def settle(self):
         """Waits until nothing is left over, and each pool is as the pods and nodes now call for."""
-        await becomes(lambda: leftovers(self.cluster), [], 60)
+        self._finished = time.time()
+        await until(lambda: _is_empty(leftovers(self.cluster, self.namespace)))
         await until(self._pools_are_settled)
         await self.watch(1)
 
-    async def outcome(self, seconds, problems):
-        outcome = Outcome(seconds=seconds, problems=problems)
+    async def outcome(self, problems):
+        outcome = Outcome(problems=problems, folder=str(self.folder))
         if self.load:
             await self.load.stop()
-            self._count(outcome)
+            outcome.count(self.load, self._outages, self.observer.ended)
             self.timeline.add_losses(self.load.losses)
+        if self._finished:
+            outcome.seconds = self._finished - self.began
         for balancer in self.balancers:
             for number, controller in enumerate(balancer.controllers, 1):
                 self.timeline.add_records(f"lbsync {number} at {balancer.name}", controller.records())
                 if "Traceback" in controller.output() or (controller.popen.poll() or 0) > 0:
                     problems.append(f"lbsync failed:\n{controller.output()[-3000:]}")
-        outcome.log = str(self.timeline)
+        events = await self.cluster.list("Event", self.namespace)
+        (self.folder / "events.json").write_text(json.dumps(events, indent=1))
+        self.timeline.add_events(each for each in events if each["type"] == "Warning")
+        (self.folder / "timeline.log").write_text(f"{self.timeline}\n")
         return outcome
 
-    def _count(self, outcome):
-        outcome.requests, outcome.held = self.load.requests, self.load.held
-        outcome.longest_stall = self.load.longest_stall
-        outcome.outage_seconds = sum(end - start for start, end in self._outages)
-        for loss in self.load.losses:
-            if any(loss.began <= end and loss.ended >= start for start, end in self._outages):
-                outcome.failed_in_outage += not loss.pod
-                outcome.cut_in_outage += bool(loss.pod)
-            elif not loss.pod:
-                outcome.failed += 1
-            elif self._containers.exits.get(loss.pod, math.inf) <= loss.ended and not loss.timed_out:
-                app = loss.pod.partition("-")[0]
-                outcome.cut_by_exit[app] = outcome.cut_by_exit.get(app, 0) + 1
-            else:
-                outcome.cut += 1
+    async def _has_started(self, app, nodes):
+        wanted = nodes if app.kind == "DaemonSet" else app.replicas
+        return sum(map(is_ready, await self.pods(app.name))) == wanted
 
     async def _pools_are_settled(self):
-        nodes = {node["metadata"]["name"] for node in await self.cluster.list("Node") if in_service(node)}
-        nodes -= self._powered_off
+        off = {name for name, machine in self.machines.items() if not machine.powered}
+        nodes = {
+            node["metadata"]["name"] for node in await self.cluster.list("Node") if in_service(node)
+        } - off
         for balancer in self.balancers:
             if balancer.failed:
                 continue
@@ -242,7 +274,7 @@ class Site:
                 able = set(await self.hosts(app.name) if app.policy == "Local" else self.addresses.values())
                 states = await self.states(app.name, balancer)
                 wanted = {node: "UP" if node in able else "DOWN" for node in nodes}
-                stale = {node for node, state in states.items() if state == "UP"} - (able - self._powered_off)
+                stale = {node for node, state in states.items() if state == "UP"} - (able - off)
                 assert wanted.items() <= states.items() and not stale, (
                     f"{app.name} has {states}, not {wanted}"
                 )
@@ -255,32 +287,34 @@ class Site:
                 if (states := await self.states(app.name, balancer)) != seen.get(app.name):
                     self.note(f"{balancer.name}: {app.name} {states}")
                     seen[app.name] = states
-            await asyncio.sleep(0.5)
-
-    async def _boot(self, node, **settings):
-        self.note(f"boot {node}")
-        machine = self.machines[node] = NodeMachine(node, self.folder)
-        self.addresses[machine.address] = node
-        await machine.plug_in()
-        await self.cluster.create(objects.worker(node, machine.address, **settings))
-        machine.start_kube_proxy(self.cluster.kubeconfig)
+            await asyncio.sleep(0.25)
 
     async def _forwards(self, node, app):
-        await until(lambda: answers(self.machines[node].address, self._node_ports[app]))
+        node_port = self._services[app]["spec"]["ports"][0]["nodePort"]
+        await until(lambda: answers(self.machines[node].address, node_port))
 
     async def _dismantle(self):
+        """The namespace stays, empty, since deleting one is slow."""
         for balancer in self.balancers:
             for controller in balancer.controllers:
                 controller.kill()
-        await asyncio.gather(*(machine.remove() for machine in self.machines.values()))
-        await self.cluster.patch(
-            "Namespace", "default", {"metadata": {"labels": {"lbsync.io/handover": None}}}
-        )
+        for kind in WEBHOOK_KINDS:
+            await self.cluster.request("DELETE", path(kind))
+        for service in await self.cluster.list("Service", self.namespace):
+            await self.cluster.purge("Service", service["metadata"])
 
-        await self.cluster.request("DELETE", path("ConfigMap", namespace=SENTINELS))
+        async def remaining():  # the controllers may make another pod as their workload goes
+            pods = []
+            for namespace in (self.namespace, SENTINELS):
+                for kind in _OWNERS:
+                    await self.cluster.request("DELETE", path(kind, namespace=namespace))
+                pods += await self.cluster.list("Pod", namespace)
+            await asyncio.gather(*(self.cluster.purge("Pod", pod["metadata"]) for pod in pods))
+            return pods
 
-        async def emptied():  # the controllers may make another pod as their workload goes
-            await self.cluster.reset()
-            return not await self.cluster.list("Pod") and not await self.cluster.list("ReplicaSet")
+        await until(lambda: _is_empty(remaining()))
 
-        await until(emptied)
+
+async def _is_empty(reading):
+    assert not (found := await reading), found
+    return True

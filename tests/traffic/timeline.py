@@ -28,6 +28,12 @@ class Timeline:
             at = datetime.fromisoformat(record.pop("timestamp")).timestamp()
             self.note(f"{source}: {' '.join(f'{key}={value}' for key, value in record.items())}", at)
 
+    def add_events(self, events):
+        for event in events:
+            at = datetime.fromisoformat(event.get("eventTime") or event["metadata"]["creationTimestamp"])
+            about = "{kind} {name}".format_map(event["involvedObject"])
+            self.note(f"Event {event['type']} {event['reason']}, {about}: {event['message']}", at.timestamp())
+
     def __str__(self):
         return "\n".join(
             f"{time.strftime('%X', time.gmtime(at))}.{int(at % 1 * 1000):03} {what}"

@@ -9,27 +9,27 @@ from tests.traffic.scenarios.base import scenario
 from tests.traffic.site import PATIENCE, until
 
 
-@scenario("lbsync")
+@scenario("no-handover")
 async def kill_and_reload(site):
     """`kill -9` of lbsync, between another Service's creation and deletion, which each reload HAProxy"""
     await site.build(App("local"), App("cluster"), first="a", checks=1, hold=math.inf)
     (balancer,) = site.balancers
     reloads = await balancer.haproxy.reloads()
-    await site.cluster.create(objects.service("other", ports=[8000]))
-    await until(lambda: site.cluster.ingress("other"))
+    await site.cluster.create(objects.service("other", ports=[8000], namespace=site.namespace))
+    await until(lambda: site.cluster.ingress("other", site.namespace))
     await site.watch(1)
 
     balancer.controllers[0].kill()
     await site.cluster.cordon("b")
-    await site.cluster.delete("Service", "other")
+    await site.cluster.delete("Service", "other", site.namespace)
     await site.watch(1)
     await site.start_lbsync(balancer)
-    await becomes(lambda: site.cluster.get("Service", "other"), None, PATIENCE)
+    await becomes(lambda: site.cluster.get("Service", "other", site.namespace), None, PATIENCE)
     await becomes(lambda: site.serving("cluster"), ["a", "c"], PATIENCE)
     assert await balancer.haproxy.reloads() == reloads + 2
 
 
-@scenario("lbsync")
+@scenario("no-handover")
 async def node_dies(site):
     """A node dies unannounced (Cluster)"""
     await site.build(App("cluster"), first="b", checks=1)

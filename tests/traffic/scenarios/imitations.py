@@ -37,7 +37,7 @@ async def terminate(site, node):
     await site.cluster.delete("Node", node)
 
 
-@scenario("handover", exit_may_cut="cluster")
+@scenario("owned", exit_may_cut=("cluster",))
 async def cluster_autoscaler(site):
     """Imitation of cluster-autoscaler: taint, evict every 10 s, give up at 2 minutes, power off"""
     await site.build(*EVERY_KIND, first="a", hold_nodes=True)
@@ -57,7 +57,7 @@ async def cluster_autoscaler(site):
     await terminate(site, "a")
 
 
-@scenario("handover", exit_may_cut="cluster")
+@scenario("owned", exit_may_cut=("cluster",))
 async def karpenter(site):
     """Imitation of Karpenter: taint, add a node, delete the Node, evict with back-off, power off"""
     await site.build(*EVERY_KIND, first="a", hold_nodes=True)
@@ -87,7 +87,7 @@ async def karpenter(site):
     await site.cluster.patch("Node", "a", {"metadata": {"finalizers": None}})
 
 
-@scenario("handover", exit_may_cut="cluster")
+@scenario("owned", exit_may_cut=("cluster",))
 async def eks_upgrade(site):
     """Imitation of an EKS upgrade: add nodes, cordon and exclude all old ones, drain and power off each"""
     group = {"eks.amazonaws.com/nodegroup": "workers"}

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from tests.lab.nodes.network import FLOATING_IP, Machine, shell
 from tests.lab.processes import becomes
 from tests.traffic.apps import App
 from tests.traffic.load import answers
-from tests.traffic.network import FLOATING_IP, Machine, shell
 from tests.traffic.scenarios.base import scenario
 from tests.traffic.site import PATIENCE, until
 
@@ -20,10 +20,9 @@ def start_keepalived(site, balancer):
     for theirs, replacement in ours.items():
         assert theirs in text, f"{EXAMPLE.name} no longer has {theirs}"
         text = text.replace(theirs, replacement)
-    name = f"keepalived-{balancer.name}"
-    (config := site.folder / f"{name}.conf").write_text(text)
+    (config := site.folder / f"keepalived-{balancer.name}.conf").write_text(text)
     files = f"--use-file={config}", f"--pid={config}.pid", f"--vrrp_pid={config}.vrrp.pid"
-    balancer.machine.start(name, "keepalived", "--dont-fork", "--log-console", "--vrrp", *files)
+    balancer.machine.start("keepalived", "keepalived", "--dont-fork", "--log-console", "--vrrp", *files)
 
 
 async def has_address(balancer):
@@ -36,7 +35,8 @@ async def build(site, *apps, address_at):
     await shell(f"ip neighbour flush to {FLOATING_IP}")
     flags = "--standby-sync", "--leader-elect", *await site.set_up_handover(f"{FLOATING_IP}:{WEBHOOK_PORT}")
     for number, name in enumerate(("lb1", "lb2"), 11):
-        machine = site.machines[name] = Machine(name, number, site.folder)
+        machine = Machine(name, number, site.folder)
+        site.stack.push_async_callback(machine.power_off)
         await machine.plug_in()
         await machine.run("echo 1 > /proc/sys/net/ipv4/ip_nonlocal_bind")
         balancer = await site.add_balancer(checks=3, machine=machine)
@@ -70,27 +70,27 @@ async def fail_over(site, fault):
     await site.cluster.cordon("c", False)
     await pool_becomes(site, standby, "abc")
     for app in site.apps:
-        assert [each["ip"] for each in await site.cluster.ingress(app.name)] == [FLOATING_IP]
+        assert [each["ip"] for each in await site.cluster.ingress(app.name, site.namespace)] == [FLOATING_IP]
 
 
-@scenario("lbsync")
+@scenario("no-handover")
 async def pair_host_dies(site):
     """The host with the address and the Lease is powered off"""
 
     async def power_off(balancer):
-        await site.power_off(balancer.name)
+        await balancer.machine.power_off()
         balancer.controllers[0].kill()
 
     await fail_over(site, power_off)
 
 
-@scenario("lbsync")
+@scenario("no-handover")
 async def pair_haproxy_stops(site):
     """HAProxy stops on that host"""
     await fail_over(site, lambda balancer: balancer.haproxy.stop())
 
 
-@scenario("handover")
+@scenario("owned")
 async def pair_drain(site):
     """`kubectl drain` of a lone replica with handover, while the standby's host has the address"""
     await build(site, App("local"), address_at=1)

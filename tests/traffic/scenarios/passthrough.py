@@ -3,16 +3,16 @@
 import json
 
 from tests.lab.command import Controller, provider_flags
+from tests.lab.nodes.network import shell
 from tests.traffic.apps import App
 from tests.traffic.load import answers
-from tests.traffic.network import shell
 from tests.traffic.scenarios.base import scenario
 from tests.traffic.site import until
 
 FRONTEND = "203.0.113.7"
 
 
-@scenario("lbsync")
+@scenario("no-handover")
 async def passthrough_address(site):
     """An address that is routed to a node answers only once lbsync has published it"""
     app = App("local")
@@ -21,14 +21,14 @@ async def passthrough_address(site):
     site.stack.push_async_callback(shell, f"ip route delete {FRONTEND}")
     for _ in range(3):  # although the node port answers
         assert not await answers(FRONTEND, app.port), "the address answered before it was published"
-    assert not await site.cluster.ingress(app.name)
+    assert not await site.cluster.ingress(app.name, site.namespace)
 
     state = site.folder / "mock.json"
     state.write_text(json.dumps({"version": 1, "balancers": {"pool": {"ip": FRONTEND, "passthrough": True}}}))
-    flags = *provider_flags("mock", {"state-file": state}), "--allow-attach=default=pool"
+    flags = *provider_flags("mock", {"state-file": state}), f"--allow-attach={site.namespace}=pool"
     controller = Controller(site.cluster.kubeconfig, site.folder, *flags)
     site.stack.callback(controller.kill)
-    (ingress,) = await until(lambda: site.cluster.ingress(app.name))
+    (ingress,) = await until(lambda: site.cluster.ingress(app.name, site.namespace))
     assert ingress["ip"] == FRONTEND
     await until(lambda: answers(FRONTEND, app.port))
     await site.start_load(FRONTEND)

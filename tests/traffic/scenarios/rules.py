@@ -8,7 +8,7 @@ from tests.traffic.apps import App
 from tests.traffic.scenarios.base import scenario
 from tests.traffic.site import PATIENCE
 
-TABLES = "upstream-1.18", "upstream", "lbsync"
+under_each_table = scenario("no-handover", beside=("upstream-1.18", "upstream"))
 REMOVAL_DELAY = 2
 # Long enough for a removal that waits out the delay to show.
 AFTERWARDS = REMOVAL_DELAY + 2
@@ -21,14 +21,14 @@ async def build(site, *apps, **settings):
 
 async def power_off_when_drained(site, node):
     """Under a table that keeps the node, no wait would end, so the operator gives up."""
-    timeout = PATIENCE if site.variant == "lbsync" else 8
+    timeout = PATIENCE if site.variant.rules == "lbsync" else 8
     flags = f"--kubeconfig={site.cluster.kubeconfig}", f"--timeout={timeout}s", "--interval=500ms"
     done = await lbsync("wait-drained", node, *flags, *site.flags, *site.balancers[0].flags)
-    assert done.returncode == 0 or (done.returncode == 1 and site.variant != "lbsync"), done.stderr
+    assert done.returncode == 0 or (done.returncode == 1 and site.variant.rules != "lbsync"), done.stderr
     await site.power_off(node)
 
 
-@scenario(*TABLES)
+@under_each_table
 async def cordon_only_host(site):
     """Cordon the only host of a Local Service"""
     await build(site, App("local"), first="a", hold=math.inf)
@@ -36,7 +36,7 @@ async def cordon_only_host(site):
     await site.watch(AFTERWARDS)
 
 
-@scenario(*TABLES)
+@under_each_table
 async def cordon_every_node(site):
     """Cordon every node (Local and Cluster)"""
     await build(site, App("local"), App("cluster"), first="a", hold=math.inf)
@@ -46,7 +46,7 @@ async def cordon_every_node(site):
     await site.watch(AFTERWARDS)
 
 
-@scenario(*TABLES)
+@under_each_table
 async def taint_only_host(site):
     """The autoscaler's taint on the only host of a Local Service"""
     await build(site, App("local"), first="a", hold=math.inf)
@@ -54,7 +54,7 @@ async def taint_only_host(site):
     await site.watch(AFTERWARDS)
 
 
-@scenario(*TABLES)
+@under_each_table
 async def cordon_then_power_off(site):
     """Cordon, `wait-drained`, power off (Cluster)"""
     await build(site, App("cluster"), first="b")
@@ -62,7 +62,7 @@ async def cordon_then_power_off(site):
     await power_off_when_drained(site, "a")
 
 
-@scenario(*TABLES)
+@under_each_table
 async def taint_then_power_off(site):
     """Taint, `wait-drained`, power off (a Local DaemonSet)"""
     await build(site, App("daemon"))

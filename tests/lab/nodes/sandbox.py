@@ -1,0 +1,72 @@
+"""Starts a Python module where a `Fleet` may run. Nothing leaves that sandbox, or outlives it."""
+
+import compileall
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.lab.binaries import CACHE, VERSION_VARIABLE, binary
+from tests.lab.debian import unpacked
+from tests.lab.nodes.images import pause_program
+from tests.lab.nodes.isolation import isolated
+
+ROOT = Path(__file__).parents[3]
+# A starved kube-proxy or client would look like a fault of lbsync's, so the lab goes before other work.
+# Where Linux shares the CPU out by session, a session of its own does that instead.
+_FIRST_IN_LINE = ("nice", "--adjustment=-10")
+_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_FETCHED = ("cnitool", "etcd", "helm", "kube-apiserver", "kubectl", "kubelet", "runc")
+_DEBIAN_PACKAGES = {
+    "conntrack": "conntrack",
+    "gcc": "gcc libc6-dev",
+    "haproxy": "haproxy",
+    "ip": "iproute2",
+    "iptables": "iptables",
+    "keepalived": "keepalived",
+    "sysctl": "procps",
+}
+
+
+def why_unavailable():
+    if sys.platform != "linux" or os.geteuid() != 0 or not shutil.which("apt-get"):
+        return "the lab's nodes need root, on Debian or Ubuntu"
+    if missing := [each for name, each in _DEBIAN_PACKAGES.items() if not shutil.which(name, path=_PATH)]:
+        return f"the lab's nodes need: apt-get install {' '.join(missing)}"
+    trial = subprocess.run(
+        ["unshare", "--mount", "unshare", "--user", "true"], capture_output=True, text=True
+    )
+    return (
+        f"the lab's nodes need a privileged container: {trial.stderr.strip()}" if trial.returncode else None
+    )
+
+
+def start(module, folder, *arguments, **streams):
+    """Runs `python -m MODULE FOLDER ARGUMENTS`, and returns its Popen."""
+    programs = _fetch()
+    for package in ("lbsync", "providers"):  # inside, each start of lbsync would compile them again
+        compileall.compile_dir(ROOT / package, quiet=2)
+    env = {
+        "PATH": _PATH,
+        "HOME": str(folder),
+        "TMPDIR": "/dev/shm",
+        "XDG_CACHE_HOME": str(CACHE.parent),
+        "PYTHONPATH": str(ROOT),
+        **{name: os.environ[name] for name in (VERSION_VARIABLE, "KUBEBUILDER_ASSETS") if name in os.environ},
+    }
+    command = ["env", f"--chdir={folder}", sys.executable, "-m", module, folder, *arguments]
+    readable = ROOT, CACHE, sys.prefix, sys.base_prefix, *programs
+    return subprocess.Popen(
+        [*_FIRST_IN_LINE, *isolated(command, folder, readable)],
+        env=env,
+        text=True,
+        start_new_session=True,
+        **streams,
+    )
+
+
+def _fetch():
+    """While there is still a network to fetch from. Returns the programs' folders."""
+    pause_program()
+    return [unpacked("containerd"), unpacked("nginx"), *(binary(name).parent for name in _FETCHED)]
