@@ -12,7 +12,7 @@ PACKAGE = "bash", "scripts/package_release.sh"
 def test_actionlint_finds_nothing():
     workflows = sorted((ROOT / ".github" / "workflows").iterdir())
     assert [each.name for each in workflows] == ["ci.yaml", "release.yaml"]
-    run(binary("actionlint", "actionlint"), f"-shellcheck={binary('shellcheck', 'shellcheck')}", *workflows)
+    run(binary("actionlint"), f"-shellcheck={binary('shellcheck')}", *workflows)
 
 
 def test_a_release_has_a_wheel_and_a_chart_that_names_its_image(tmp_path):

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from tests.lab.binaries import CACHE, VERSION_VARIABLE, binary
@@ -14,8 +15,7 @@ from tests.lab.nodes.isolation import isolated
 
 ROOT = Path(__file__).parents[3]
 # A starved kube-proxy or client would look like a fault of lbsync's, so the lab goes before other work.
-# Where Linux shares the CPU out by session, a session of its own does that instead.
-_FIRST_IN_LINE = ("nice", "--adjustment=-10")
+_NICENESS = "-10"
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 _FETCHED = ("cnitool", "etcd", "helm", "kube-apiserver", "kubectl", "kubelet", "runc")
 _DEBIAN_PACKAGES = {
@@ -57,13 +57,16 @@ def start(module, folder, *arguments, **streams):
     }
     command = ["env", f"--chdir={folder}", sys.executable, "-m", module, folder, *arguments]
     readable = ROOT, CACHE, sys.prefix, sys.base_prefix, *programs
-    return subprocess.Popen(
-        [*_FIRST_IN_LINE, *isolated(command, folder, readable)],
+    process = subprocess.Popen(
+        ["nice", f"--adjustment={_NICENESS}", *isolated(command, folder, readable)],
         env=env,
         text=True,
         start_new_session=True,
         **streams,
     )
+    with suppress(OSError):  # only some kernels share the CPU out by session first
+        Path(f"/proc/{process.pid}/autogroup").write_text(_NICENESS)
+    return process
 
 
 def _fetch():
