@@ -17,11 +17,13 @@ _UNSAFE_TO_IGNORE = {
     "security-groups": "clients that those groups keep out would get in",
     "security-group-prefix-lists": "clients outside those lists would get in",
     "proxy-protocol-per-target-group": "clients could forge the PROXY header",
+    "alpn-policy": "clients that need HTTP/2 could not connect",
+    **dict.fromkeys(("eip-allocations", "private-ipv4-addresses"), "clients would have the wrong address"),
 }
 _HINTS = {
     "name": "lbsync names load balancers itself",
     "connection-idle-timeout": "it is for Classic Load Balancers",
-    **dict.fromkeys(("ssl-ports", "ssl-negotiation-policy", "backend-protocol"), "it needs ssl-cert"),
+    "backend-protocol": "it needs ssl-cert",
     **dict.fromkeys(("type", "nlb-target-type"), "lbsync makes an NLB with instance targets"),
     **dict.fromkeys(
         ("healthcheck-port", "healthcheck-path", "healthcheck-protocol"), "use lbsync.io/health-check"
@@ -32,6 +34,7 @@ _ALREADY_SO = {
     "nlb-target-type": ("instance",),
     "ip-address-type": ("ipv4",),
     "backend-protocol": ("tcp",),
+    "alpn-policy": ("none",),
     "connection-idle-timeout": ("60",),  # the default, which ingress-nginx's manifest spells out
     "enable-tcp-udp-listener": ("true",),
     "manage-backend-security-group-rules": ("true",),
@@ -45,12 +48,15 @@ class Given:
         self._left = {
             key.removeprefix(PREFIX): value.strip()
             for key, value in annotations.items()
-            if key.startswith(PREFIX) and value.strip()
+            # An unset chart value gives an empty one, which must not turn TLS off.
+            if key.startswith(PREFIX) and (value.strip() or key == f"{PREFIX}ssl-cert")
         }
         self._left.pop("target-node-labels", None)  # the engine honours it
         self._ignored_keys: list[str] = []
+
+    def refuse_unsafe(self) -> None:
         for name, harm in _UNSAFE_TO_IGNORE.items():
-            if name in self._left:
+            if name in self._left and self._left[name].lower() not in _ALREADY_SO.get(name, ()):
                 raise Refused(
                     f"aws: {PREFIX}{name} is not supported, and if it were ignored {harm}; remove it, "
                     "or make the load balancer elsewhere and use lbsync.io/attach"

@@ -18,7 +18,6 @@ from lbsync_providers._kit.errors import ApiError, one_line
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.aws.consistency import Creations
-from lbsync_providers.aws.transport import LimitedSession
 
 _IAM_PREFIX = {"elbv2": "elasticloadbalancing", "ec2": "ec2"}
 _CREATES = {
@@ -67,7 +66,6 @@ class Api:
             connect_timeout=5,
             read_timeout=20,
             max_pool_connections=50,
-            http_session_cls=LimitedSession,
         )
         region = os.environ.get("AWS_REGION") or None  # botocore alone reads only AWS_DEFAULT_REGION
         clients = {}

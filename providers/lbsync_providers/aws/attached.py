@@ -14,9 +14,9 @@ from lbsync_providers._kit.cache import Cache
 from lbsync_providers._kit.errors import ignoring, one_line
 from lbsync_providers._kit.ownership import tagged_owner
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.aws.api import Api, unpair
+from lbsync_providers.aws.api import Api
 from lbsync_providers.aws.checks import LATE_SIGNAL
-from lbsync_providers.aws.desired import PROXY_PROTOCOL
+from lbsync_providers.aws.desired import PROXY_PROTOCOL, RESET_UNHEALTHY
 from lbsync_providers.aws.groups import (
     Group,
     change_members,
@@ -154,27 +154,23 @@ class Attached:
     async def _note_check(self, found: _Attachment, group: Group) -> None:
         """The engine advises kube-proxy's check, which PROXY protocol fails, so those are judged here."""
         spec, check = found.spec, _health_check(group)
+        attributes = {} if found.skimmed else await group.attributes(self._api)
+        if attributes.get(RESET_UNHEALTHY) == "true":
+            found.advice.append(
+                f"target group {group.name} resets open connections when a node fails its check, as one does "
+                f"that is being drained; set its attribute {RESET_UNHEALTHY}=false"
+            )
         on_node_port = check.port in {listener.node_port for listener in spec.listeners}
-        if on_node_port and not (spec.local and spec.health_check.path):
-            found.checks.append(check)
-        elif found.skimmed:
-            found.checks.append(spec.health_check)
-        elif await self._is_proxied(group):
-            found.checks.append(spec.health_check)
-            if on_node_port:
-                found.advice.append(LATE_SIGNAL)
-            else:
-                fault = "fails every check by HTTP" if check.path else "cannot say more than that it runs"
-                found.advice.append(
-                    f"target group {group.name} has PROXY protocol on, under which kube-proxy {fault}; "
-                    "set its health check to TCP on the traffic port"
-                )
-        else:
-            found.checks.append(check)
-
-    async def _is_proxied(self, group: Group) -> bool:
-        reply = await self._api.elb("DescribeTargetGroupAttributes", TargetGroupArn=group.arn)
-        return unpair(reply["Attributes"]).get(PROXY_PROTOCOL) == "true"
+        proxied = attributes.get(PROXY_PROTOCOL) == "true"
+        found.checks.append(spec.health_check if proxied or found.skimmed else check)
+        if proxied and not on_node_port:
+            fault = "fails every check by HTTP" if check.path else "cannot say more than that it runs"
+            found.advice.append(
+                f"target group {group.name} has PROXY protocol on, under which kube-proxy {fault}; "
+                "set its health check to TCP on the traffic port"
+            )
+        elif proxied and spec.local:
+            found.advice.append(LATE_SIGNAL)
 
     async def _describe(self, arns: list[str]) -> dict[str, Json]:
         region = self._api.region

@@ -4,15 +4,16 @@ Each step compares before it writes, and leaves a state from which a new process
 read-only Api the same code says whether anything would change, so `observe` and `ensure` cannot disagree.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from lbsync.provider import Busy, Listener, Refused
 from lbsync_providers._kit.errors import ApiError
 from lbsync_providers._kit.ownership import owner_tags
 from lbsync_providers._kit.resources import Json
+from lbsync_providers.aws.annotations import PREFIX
 from lbsync_providers.aws.api import Api, pairs, unpair
 from lbsync_providers.aws.checks import has_check
-from lbsync_providers.aws.desired import CROSS_ZONE, Desired
+from lbsync_providers.aws.desired import Desired
 from lbsync_providers.aws.firewall import Firewall, Rule, client_rule_changes, node_rules
 from lbsync_providers.aws.groups import Group, forwards_to, members
 from lbsync_providers.aws.inventory import Listing
@@ -35,9 +36,10 @@ class Builder:
         self._tags = desired.tags | owner_tags(desired.owner)
 
     async def build(self, stack: Stack | None) -> Stack:
-        subnets = await self._network.subnets(self._desired.subnets)
+        subnets = await self._network.subnets(self._desired.subnets, stack.subnets if stack else {})
         if stack:
             self._refuse_replacement(stack.balancer)
+        await self._require_allowed(stack, subnets.values())
         own_group = await self._security_group()
         security_groups = self._security_groups(own_group)
         stack = stack or await self._create_balancer(set(subnets.values()), security_groups)
@@ -76,7 +78,7 @@ class Builder:
         stack.open_node_groups = {r.group for r in rules if self._node_rules({r.group}, own_id) <= rules}
         return (
             (stack.balancer["Scheme"], stack.balancer["VpcId"]) == (desired.scheme, self._network.vpc)
-            and stack.subnets == await self._network.subnets(desired.subnets, listing.subnets)
+            and stack.subnets == await self._network.subnets(desired.subnets, stack.subnets, listing.subnets)
             and set(stack.balancer.get("SecurityGroups", ())) == self._security_groups(own_id)
             and bool(stack.open_node_groups) != bool(self._options.backend_security_group)
             and not any(client_rule_changes(own_group, desired.routes, desired.source_ranges))
@@ -101,9 +103,9 @@ class Builder:
         """
         had = stack.subnets
         swapped = {zone for zone, subnet in subnets.items() if had.get(zone, subnet) != subnet}
-        if swapped and not had.items() & subnets.items():
+        if not had.items() & subnets.items():
             raise Refused(
-                "aws: a zone stops serving while its subnet is replaced, and no other would be left; "
+                "aws: a new subnet takes minutes to serve, and no other would be left meanwhile; "
                 "change the load balancer in steps, which each keep one of its subnets"
             )
         ids = sorted(subnet for zone, subnet in subnets.items() if zone not in swapped)
@@ -121,8 +123,25 @@ class Builder:
             if balancer[key] != wanted:
                 raise Refused(
                     f"aws: the load balancer is still {balancer[key]}, since AWS cannot change that to "
-                    f"{wanted} in place; undo the change, or recreate the Service, which gets a new address"
+                    f"{wanted} in place; undo the change, or recreate the Service, which gets a new address. "
+                    "A public load balancer admits no client while its Service is annotated as internal"
                 )
+
+    async def _require_allowed(self, stack: Stack | None, subnets: Iterable[str]) -> None:
+        """What the load balancer already has needs no rule, so that its other settings stay in step."""
+        desired, allowed = self._desired, self._options.allowed
+        named = dict.fromkeys(subnets, "subnets") | dict.fromkeys(desired.tls.certificates, "ssl-cert")
+        named[desired.scheme] = "scheme"
+        free = {"internal", self._options.scheme, *self._options.subnets}
+        lacking = {value for value in named.keys() - free if not allowed.permits(self._owner, value)}
+        if stack:
+            lacking -= {stack.balancer["Scheme"], *stack.subnets.values()}
+            for listener in stack.listeners:
+                if lacking and listener["Protocol"] == "TLS":
+                    found = await self._listeners.certificates(listener["ListenerArn"])
+                    lacking -= {each["CertificateArn"] for each in found}
+        for value in sorted(lacking):
+            allowed.require(self._owner, f"aws: {PREFIX}{named[value]}", value)
 
     async def _security_group(self) -> str:
         # Without the Service's tags: tools such as Karpenter choose groups for nodes by tag.
@@ -150,7 +169,7 @@ class Builder:
         if set(stack.balancer.get("SecurityGroups", ())) != security_groups:
             await self._api.elb("SetSecurityGroups", **this, SecurityGroups=sorted(security_groups))
         attributes = unpair((await self._api.elb("DescribeLoadBalancerAttributes", **this))["Attributes"])
-        if changes := _lacking(attributes, {CROSS_ZONE: self._desired.cross_zone}):
+        if changes := _lacking(attributes, self._desired.balancer_attributes):
             await self._api.elb("ModifyLoadBalancerAttributes", **this, Attributes=changes)
         await self._add_tags(stack.arn, stack.tags, self._tags)
 
@@ -159,11 +178,12 @@ class Builder:
         check = self._desired.health_checks[group.described["Port"]]
         if check["HealthCheckProtocol"] == "TCP":
             await self._set_check(group, check)
-        this = {"TargetGroupArn": group.arn}
-        attributes = unpair((await self._api.elb("DescribeTargetGroupAttributes", **this))["Attributes"])
         wanted = self._desired.attributes(group.described["Protocol"])
-        if _lacking(attributes, wanted):  # all are sent, since AWS checks some against each other
-            await self._api.elb("ModifyTargetGroupAttributes", **this, Attributes=pairs(wanted))
+        if _lacking(await group.attributes(self._api), wanted):
+            everything = pairs(wanted)  # AWS checks some against each other
+            await self._api.elb(
+                "ModifyTargetGroupAttributes", TargetGroupArn=group.arn, Attributes=everything
+            )
         await self._set_check(group, check)
         await self._add_tags(group.arn, group.tags, self._tags)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from lbsync.provider import BalancerSpec, Listener, Owner, Refused
 from lbsync.util.booleans import parse_bool
 from lbsync_providers._kit.annotations import comma_list, key_values, one_of, whole_number
+from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.aws.annotations import PREFIX, Given
+from lbsync_providers.aws.annotations import PREFIX, Given, invalid
 from lbsync_providers.aws.checks import check_warnings, read_checks
 from lbsync_providers.aws.options import SCHEMES, AwsOptions
 from lbsync_providers.aws.ownership import check_extra_tags, group_name
@@ -16,8 +17,9 @@ from lbsync_providers.aws.tls import Tls, read_tls
 CROSS_ZONE = "load_balancing.cross_zone.enabled"
 _DELAY = "deregistration_delay.timeout_seconds"
 PROXY_PROTOCOL = "proxy_protocol_v2.enabled"
+_STICKY = "stickiness.enabled"
 _CLIENT_IP = "preserve_client_ip.enabled"
-_RESET_UNHEALTHY = "target_health_state.unhealthy.connection_termination.enabled"
+RESET_UNHEALTHY = "target_health_state.unhealthy.connection_termination.enabled"
 _UNHEALTHY_DRAIN = "target_health_state.unhealthy.draining_interval_seconds"
 _RESET_DRAINED = "deregistration_delay.connection_termination.enabled"
 
@@ -32,9 +34,9 @@ class Desired:
     scheme: str
     subnets: tuple[str, ...]
     routes: tuple[Listener, ...]
-    """One for each port; the protocol may be TCP_UDP."""
+    """One for each port; the protocol may be TCP_UDP. TLS comes last, as AWS may refuse it."""
     source_ranges: tuple[str, ...]
-    cross_zone: str
+    balancer_attributes: dict[str, str]
     health_checks: dict[int, Json]
     """By node port."""
     tls: Tls
@@ -43,8 +45,6 @@ class Desired:
     tags: dict[str, str]
     warnings: tuple[str, ...]
     internal_by_default: bool
-    zonal_by_default: bool
-    """A Local Service has cross-zone off, and nobody chose that."""
 
     def attributes(self, protocol: str) -> dict[str, str]:
         return self.udp_attributes if "UDP" in protocol else self.tcp_attributes
@@ -59,16 +59,19 @@ class Desired:
 def desired_for(spec: BalancerSpec, options: AwsOptions) -> Desired:
     """Raises Refused."""
     given = Given(spec.annotations)
+    given.refuse_unsafe()
     routes = _routes(spec.listeners)
-    ranges = tuple(cidr for cidr in spec.source_ranges or ("0.0.0.0/0",) if ":" not in cidr)
+    ranges = _ipv4_ranges(spec)
     _refuse_too_large(len(routes), len(spec.listeners) * len(ranges))
     scheme = _scheme(given) or options.scheme
     subnets: list[str] = given.take("subnets", _subnets, [])
-    cross_zone = _cross_zone(given, options)
-    tcp_attributes, udp_attributes = _group_attributes(given, spec, options)
+    balancer_attributes = _balancer_attributes(given, spec, options)
+    tcp_attributes, udp_attributes = _group_attributes(given, spec, options, scheme or "internal")
     proxied = tcp_attributes[PROXY_PROTOCOL] == "true"
     health_checks = read_checks(given, spec, proxied=proxied)
     tls = read_tls(given, spec)
+    if tls.to_nodes and tcp_attributes[_STICKY] == "true":
+        raise invalid("backend-protocol", "a TLS target group cannot be sticky; drop it, or the affinity")
     tags: dict[str, str] = given.take("additional-resource-tags", _tags, {})
     warnings = given.warnings() + check_warnings(spec, proxied=proxied)
     if not ranges:
@@ -77,9 +80,9 @@ def desired_for(spec: BalancerSpec, options: AwsOptions) -> Desired:
         owner=spec.owner,
         scheme=scheme or "internal",
         subnets=tuple(subnets),
-        routes=routes,
+        routes=tuple(sorted(routes, key=lambda route: route.port in tls.ports)),
         source_ranges=ranges,
-        cross_zone=cross_zone or "false",
+        balancer_attributes=balancer_attributes,
         health_checks=health_checks,
         tls=tls,
         tcp_attributes=tcp_attributes,
@@ -87,8 +90,17 @@ def desired_for(spec: BalancerSpec, options: AwsOptions) -> Desired:
         tags=tags | options.tags,
         warnings=tuple(warnings),
         internal_by_default=scheme is None,
-        zonal_by_default=spec.local and cross_zone is None,
     )
+
+
+def ranges_while_refused(spec: BalancerSpec, scheme: str) -> tuple[str, ...]:
+    """Only the Service's own word closes a public load balancer: a lost option would close them all."""
+    asked = unless_refused(lambda: _scheme(Given(spec.annotations)))
+    return () if (scheme, asked) == ("internet-facing", "internal") else _ipv4_ranges(spec)
+
+
+def _ipv4_ranges(spec: BalancerSpec) -> tuple[str, ...]:
+    return tuple(cidr for cidr in spec.source_ranges or ("0.0.0.0/0",) if ":" not in cidr)
 
 
 def _refuse_too_large(listeners: int, rules: int) -> None:
@@ -109,10 +121,11 @@ def _subnets(text: str) -> list[str]:
     return subnets
 
 
-def _cross_zone(given: Given, options: AwsOptions) -> str | None:
-    operators = None if options.cross_zone is None else str(options.cross_zone).lower()
-    chosen = given.take("cross-zone-load-balancing-enabled", _flag, operators)
-    return given.attributes("attributes", {CROSS_ZONE: _flag}).get(CROSS_ZONE, chosen)
+def _balancer_attributes(given: Given, spec: BalancerSpec, options: AwsOptions) -> dict[str, str]:
+    # Without cross-zone, clients that have cached a zone's address fail when the last pod leaves that zone.
+    usual = spec.local if options.cross_zone is None else options.cross_zone
+    chosen = {CROSS_ZONE: given.take("cross-zone-load-balancing-enabled", _flag, str(usual).lower())}
+    return chosen | given.attributes("attributes", {CROSS_ZONE: _flag, "deletion_protection.enabled": _flag})
 
 
 def _routes(listeners: Sequence[Listener]) -> tuple[Listener, ...]:
@@ -137,28 +150,31 @@ def _scheme(given: Given) -> str | None:
 
 
 def _group_attributes(
-    given: Given, spec: BalancerSpec, options: AwsOptions
+    given: Given, spec: BalancerSpec, options: AwsOptions, scheme: str
 ) -> tuple[dict[str, str], dict[str, str]]:
     """For TCP, and for groups with UDP. Every key is always set, so removing an annotation undoes it."""
     shared = {
         _DELAY: str(options.deregistration_delay),
         PROXY_PROTOCOL: "false",
-        "stickiness.enabled": "true" if spec.session_affinity == "ClientIP" else "false",
+        _STICKY: "true" if spec.session_affinity == "ClientIP" else "false",
     }
     known: dict[str, Callable[[str], object]] = {
         _DELAY: whole_number(0, 3600),
         _UNHEALTHY_DRAIN: whole_number(0, 360000),
         "stickiness.type": one_of("source_ip"),
-        **dict.fromkeys((PROXY_PROTOCOL, _CLIENT_IP, _RESET_DRAINED, "stickiness.enabled"), _flag),
+        **dict.fromkeys((PROXY_PROTOCOL, _CLIENT_IP, _RESET_DRAINED, _STICKY), _flag),
     }
     asked = given.attributes("target-group-attributes", known)
     if given.take("proxy-protocol", one_of("*"), None):
         asked[PROXY_PROTOCOL] = "true"
+    # With its address preserved, a pod's call to an internal NLB times out when it is sent to its own node.
+    # kube-proxy hides a Cluster Service's clients anyway, and needs their addresses only for affinity.
+    preserve = scheme != "internal" or spec.local or spec.session_affinity == "ClientIP"
     # A Local node fails its check as soon as its pod starts to terminate; open connections must outlive that.
     tcp = shared | {
         _RESET_DRAINED: "false",
-        _CLIENT_IP: "true",
-        _RESET_UNHEALTHY: "false",
+        _CLIENT_IP: str(preserve).lower(),
+        RESET_UNHEALTHY: "false",
         _UNHEALTHY_DRAIN: asked.get(_DELAY, shared[_DELAY]),
     }
     udp = shared | {_RESET_DRAINED: "true"}

@@ -1,6 +1,7 @@
 """A load balancer's own security group, and the rules that let it reach the nodes."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from ipaddress import ip_network
 from typing import NamedTuple
 
 from lbsync.provider import Listener, Owner, ProviderError
@@ -16,6 +17,7 @@ _SOURCES = {
     "PrefixListIds": "PrefixListId",
     "UserIdGroupPairs": "GroupId",
 }
+_USUAL_RULE_QUOTA = 60
 
 
 class Span(NamedTuple):
@@ -61,8 +63,12 @@ def client_rule_changes(
         for protocol in route.protocol.lower().split("_")
         for cidr in ranges
     }
-    present = {rule for rule in rules_in(group) if (rule.span.protocol, rule.span.low) != ("icmp", 3)}
+    present = _client_rules(group)
     return wanted - present, present - wanted
+
+
+def _client_rules(group: Json) -> set[Rule]:
+    return {rule for rule in rules_in(group) if (rule.span.protocol, rule.span.low) != ("icmp", 3)}
 
 
 class Firewall:
@@ -87,15 +93,30 @@ class Firewall:
         )
 
     async def admit_clients(self, group: Json, routes: Iterable[Listener], ranges: Collection[str]) -> None:
-        this = {"GroupId": group["GroupId"]}
-        missing, extra = (
-            [rule.permission() for rule in sorted(rules)]
-            for rules in client_rule_changes(group, routes, ranges)
-        )
-        if missing:
-            await self._api.ec2("AuthorizeSecurityGroupIngress", **this, IpPermissions=missing)
-        if extra:
-            await self._api.ec2("RevokeSecurityGroupIngress", **this, IpPermissions=extra)
+        missing, extra = client_rule_changes(group, routes, ranges)
+        present = set(rules_in(group))
+        if len(present | missing) < _USUAL_RULE_QUOTA:  # it must not take the place of a client's rule
+            # "Fragmentation needed" comes from any router on the way, so source ranges do not apply.
+            missing |= {Rule(group["GroupId"], Span("icmp", 3, 4), "IpRanges", "0.0.0.0/0")} - present
+        await self._change(group, missing, extra)
+
+    async def narrow_clients(self, group: Json, ranges: Collection[str]) -> None:
+        """Leaves in only the clients that are both admitted now and within `ranges`."""
+        present = {rule for rule in _client_rules(group) if rule.kind == "IpRanges"}
+        wanted = {
+            rule._replace(source=max(rule.source, cidr, key=lambda each: ip_network(each).prefixlen))
+            for rule in present
+            for cidr in ranges
+            if ip_network(cidr).overlaps(ip_network(rule.source))
+        }
+        await self._change(group, wanted - present, present - wanted)
+
+    async def _change(self, group: Json, missing: set[Rule], extra: set[Rule]) -> None:
+        add, remove = ([rule.permission() for rule in sorted(rules)] for rules in (missing, extra))
+        if add:
+            await self._api.ec2("AuthorizeSecurityGroupIngress", GroupId=group["GroupId"], IpPermissions=add)
+        if remove:
+            await self._api.ec2("RevokeSecurityGroupIngress", GroupId=group["GroupId"], IpPermissions=remove)
 
     async def own_node_rules(self) -> dict[Rule, str]:
         """With their IDs. Only a tag makes a rule lbsync's; an identical one without it is someone else's."""

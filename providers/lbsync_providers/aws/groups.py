@@ -10,7 +10,7 @@ from lbsync.provider import Balancer, Busy, Health, TargetRejected
 from lbsync_providers._kit.errors import ApiError, ignoring
 from lbsync_providers._kit.membership import State, classify
 from lbsync_providers._kit.resources import Json, batches
-from lbsync_providers.aws.api import Api, QuotaReached
+from lbsync_providers.aws.api import Api, QuotaReached, unpair
 
 BATCH_SIZE = 200
 Entry = tuple[str, int]
@@ -63,6 +63,9 @@ class Group:
 
     def misplaced(self) -> list[Entry]:
         return [entry for entry in self.active if self.node_port not in (None, entry[1])]
+
+    async def attributes(self, api: Api) -> dict[str, str]:
+        return unpair((await api.elb("DescribeTargetGroupAttributes", TargetGroupArn=self.arn))["Attributes"])
 
     async def refresh(self, api: Api) -> None:
         reply = await api.elb("DescribeTargetHealth", TargetGroupArn=self.arn)

@@ -33,6 +33,9 @@ class Listeners:
                 raise invalid(_BLAMED[error.code], str(error).removeprefix("aws: ")) from None
             raise
 
+    async def certificates(self, listener: str) -> list[Json]:
+        return await self._api.elb_list("DescribeListenerCertificates", "Certificates", ListenerArn=listener)
+
     def _settings(self, route: Listener) -> Json:
         if route.port not in self._tls.ports:
             return {"Protocol": route.protocol}
@@ -61,7 +64,7 @@ class Listeners:
     async def _list_certificates(self, listener: str) -> None:
         """Those beside the default one, which AWS may list among them too."""
         this = {"ListenerArn": listener}
-        found = await self._api.elb_list("DescribeListenerCertificates", "Certificates", **this)
+        found = await self.certificates(listener)
         present = {each["CertificateArn"] for each in found if not each.get("IsDefault")}
         for arn in sorted(set(self._tls.certificates[1:]) - present):
             await self._api.elb("AddListenerCertificates", **this, Certificates=[{"CertificateArn": arn}])

@@ -1,6 +1,6 @@
 """Subnets, and the security group of each node: facts that all load balancers share."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from time import monotonic
 
 from lbsync.provider import ConfigError, Refused
@@ -37,14 +37,16 @@ class Network:
             if not await self._api.ec2_list("DescribeSecurityGroups", "SecurityGroups", filters):
                 raise ConfigError(f"aws: option backend-security-group: there is no {group} in {self.vpc}")
 
-    async def subnets(self, asked: Sequence[str], listed: Sequence[Json] = ()) -> dict[str, str]:
-        """By zone, the IDs for a Service's annotation, which may choose only within the operator's VPC."""
+    async def subnets(
+        self, asked: Sequence[str], present: Mapping[str, str], listed: Sequence[Json] = ()
+    ) -> dict[str, str]:
+        """By zone. Dropping a subnet cuts its connections, so only a Service's annotation does that."""
         if not self.vpc:
             raise Refused(
                 "aws: to create load balancers, lbsync needs --provider-option subnets=subnet-A,subnet-B"
             )
         if not asked:
-            return self._usual_subnets
+            return {**self._usual_subnets, **present}
         subnets = listed or await self._api.ec2_list("DescribeSubnets", "Subnets", {"vpc-id": [self.vpc]})
         try:
             return _by_zone(_pick(asked, subnets, self.vpc))

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lbsync.provider import Options
+from lbsync_providers._kit.allow import Allowed
 from lbsync_providers._kit.annotations import key_values
 from lbsync_providers.aws.ownership import check_extra_tags
 
 SCHEMES = ("internal", "internet-facing")
 _KNOWN = (
     "subnets", "scheme", "cross-zone", "deregistration-delay", "tags", "backend-security-group",
-    "target-quota",
+    "target-quota", "allow",
 )  # fmt: skip
 _TARGETS_PER_GROUP = 1000
 
@@ -26,6 +27,7 @@ class AwsOptions:
     tags: dict[str, str]
     backend_security_group: str
     target_quota: int
+    allowed: Allowed
 
     def target_limit(self, groups: int) -> int:
         """A node counts against its load balancer's quota once for each target group."""
@@ -59,4 +61,5 @@ def read_options(options: Mapping[str, str]) -> AwsOptions:
         tags=tags,
         backend_security_group=backend_group,
         target_quota=quota,
+        allowed=Allowed(given),
     )

@@ -13,7 +13,7 @@ from lbsync_providers.aws.annotations import PREFIX
 from lbsync_providers.aws.api import Api, WouldWrite, unpair
 from lbsync_providers.aws.builder import Builder
 from lbsync_providers.aws.consistency import Waits
-from lbsync_providers.aws.desired import Desired, desired_for
+from lbsync_providers.aws.desired import Desired, desired_for, ranges_while_refused
 from lbsync_providers.aws.firewall import Firewall, node_rules
 from lbsync_providers.aws.groups import change_members, membership, still_in_use
 from lbsync_providers.aws.inventory import Inventory, forgetting_unless_throttled
@@ -32,11 +32,6 @@ from lbsync_providers.aws.stack import (
 _INTERNAL = (
     "the load balancer is internal, so only its VPC can reach it, because no scheme was chosen; set "
     f"{PREFIX}scheme to internal, or recreate the Service with internet-facing, or set the option scheme"
-)
-_ZONAL = (
-    "cross-zone load balancing is off, so clients fail for a minute or more when this Local Service's last "
-    f"pod leaves a zone; set {PREFIX}cross-zone-load-balancing-enabled to true, for which AWS charges "
-    "transfer fees, or to false to accept that"
 )
 
 
@@ -69,11 +64,16 @@ class Owned:
         return self._describe(stack, desired, configured=configured)
 
     async def ensure(self, spec: BalancerSpec) -> Balancer:
-        desired = desired_for(spec, self._options)
         self._forget(spec.owner)
         with self._waits.patiently(spec.owner):
             stack = await read_stack(self._api, spec.owner)
-            stack = await Builder(self._api, self._options, self._network, desired).build(stack)
+            try:
+                desired = desired_for(spec, self._options)
+                stack = await Builder(self._api, self._options, self._network, desired).build(stack)
+            except Refused:
+                if stack:
+                    await self._shut_out_clients(spec, stack)
+                raise
         self._cache.keep(spec, stack, settled=True)
         return self._describe(stack, desired, configured=True)
 
@@ -135,6 +135,12 @@ class Owned:
                 return stack
         return None
 
+    async def _shut_out_clients(self, spec: BalancerSpec, stack: Stack) -> None:
+        """A refusal holds up every setting but this."""
+        firewall = Firewall(self._api, spec.owner)
+        if group := await firewall.find_group(stack.balancer["VpcId"]):
+            await firewall.narrow_clients(group, ranges_while_refused(spec, stack.balancer["Scheme"]))
+
     async def _delete_balancer(self, owner: Owner, arn: str) -> None:
         if not belongs_to(owner, (await read_tags(self._api, [arn])).get(arn, {})):
             return
@@ -168,8 +174,12 @@ class Owned:
         warnings = [*(desired.warnings if desired else ()), *held.warnings]
         if desired and desired.internal_by_default and stack.balancer["Scheme"] == "internal":
             warnings.append(_INTERNAL)
-        if desired and desired.zonal_by_default and len(stack.subnets) > 1:
-            warnings.append(_ZONAL)
+        kept = sorted(set(stack.subnets.values()).difference(self._options.subnets))
+        if desired and kept and not desired.subnets:
+            warnings.append(
+                f"the load balancer keeps {', '.join(kept)}, which the option subnets does not list; to drop "
+                f"a subnet, and cut its connections, list the others in {PREFIX}subnets"
+            )
         if state in ("failed", "active_impaired"):
             warnings.append(f"AWS reports the load balancer as {state}; look at it in the EC2 console")
         # Counting ports still to be made lets the engine shed targets first, if they would not fit.

@@ -28,6 +28,9 @@ def read_tls(given: Given, spec: BalancerSpec) -> Tls:
     """Raises Refused."""
     certificates: tuple[str, ...] = given.take("ssl-cert", _certificates, ())
     if not certificates:
+        for name in ("ssl-ports", "ssl-negotiation-policy"):
+            if given.take(name, bool, False):
+                raise invalid(name, "it needs ssl-cert, and no port is opened without TLS")
         return Tls()
     backend = given.take("backend-protocol", one_of("tcp", "http", "ssl", "https"), "tcp")
     return Tls(

@@ -17,6 +17,8 @@ REGION = "eu-west-1"
 # Collecting garbage among moto's large API models is much of its start-up and request time.
 _MOTO = "import gc; gc.set_threshold(200_000); from moto.server import main; main()"
 FOREIGN_RULE = ("tcp", 22, 22, "10.9.0.0/16")
+PATH_MTU = ("icmp", 3, 4, "0.0.0.0/0")
+RESETS = "target_health_state.unhealthy.connection_termination.enabled"
 
 
 @contextmanager
@@ -78,7 +80,7 @@ class Account:
 
     @property
     def options(self):
-        return {"subnets": ",".join(self.subnets[:2])}
+        return {"subnets": ",".join(self.subnets[:2]), "allow": "*=*"}
 
     def provider_id(self, name):
         return f"aws:///{REGION}a/{self.instances[name]}"
@@ -184,6 +186,10 @@ class Account:
 
     def rules(self, group):
         return {_summary(rule) for rule in self._ingress() if rule["GroupId"] == group}
+
+    def clients(self):
+        """Each port and range that the load balancer admits."""
+        return {(rule[1], rule[3]) for rule in self.rules(self.own_group()["GroupId"]) - {PATH_MTU}}
 
     def node_rules(self):
         return {(rule["GroupId"], *_summary(rule)) for rule in self._added_node_rules()}

@@ -1,9 +1,10 @@
 """A proxy before moto that behaves as AWS documents where moto does not, logs requests, and injects faults.
 
 It keeps targets by instance and port, with `initial` and `draining`; fails HTTP checks of kube-proxy under
-PROXY protocol; rejects unknown instances; keeps a listener's certificates; changes a zone's subnet only in
-two steps; pages target groups; and enforces a target quota, the 20-ARN limit, deletion protection, security
-group dependencies and the IAM policy's list of actions, with those that AWS calls on the role's behalf.
+PROXY protocol; rejects unknown instances and sticky TLS groups; keeps a listener's certificates; changes a
+zone's subnet only in two steps (the error in between is a guess); pages target groups; and enforces a target
+quota, the 20-ARN limit, deletion protection, security group dependencies and the IAM policy's list of
+actions, with those that AWS calls on the role's behalf.
 """
 
 import http.client
@@ -223,10 +224,14 @@ class Front:
         return group["HealthCheckProtocol"] == "HTTP" and group["HealthCheckPort"] != str(group["Port"])
 
     def _ModifyTargetGroupAttributes(self, query, forward):
-        for key, name in query.items():
-            if name == "proxy_protocol_v2.enabled":
-                on = query[key.replace("Key", "Value")] == "true"
-                (self._proxied.add if on else self._proxied.discard)(query["TargetGroupArn"])
+        arn = query["TargetGroupArn"]
+        asked = {name: query[key[:-3] + "Value"] for key, name in query.items() if key.endswith(".Key")}
+        if asked.get("stickiness.enabled") == "true":
+            (group,) = self._account.elb.describe_target_groups(TargetGroupArns=[arn])["TargetGroups"]
+            if group["Protocol"] == "TLS":
+                raise Failure("InvalidConfigurationRequest", "a TLS target group cannot be sticky")
+        if on := asked.get("proxy_protocol_v2.enabled"):
+            (self._proxied.add if on == "true" else self._proxied.discard)(arn)
         return forward()
 
     def _ModifyListener(self, query, forward):

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from lbsync.provider import HealthCheck
 from lbsync.util.token_bucket import TokenBucket
 from lbsync_providers.aws import AwsProvider
-from lbsync_providers.aws.api import Api, pairs
+from lbsync_providers.aws.api import Api, pairs, unpair
 from lbsync_providers.aws.ownership import name_of
 from tests.providers.aws.specs import OWNER, spec
 
@@ -51,7 +51,7 @@ STORED = {
 
 
 class StoredAccount:
-    """Stands in for both of the SDK's clients. Of the writes, only those to targets take effect."""
+    """Stands in for both of the SDK's clients. Only some writes take effect."""
 
     meta = SimpleNamespace(region_name="eu-west-1")
 
@@ -79,7 +79,7 @@ class StoredAccount:
         return {name: count for name, count in self.calls.items() if not name.startswith("describe")}
 
     def fill(self, owners):
-        """Leaves a copy of the plain Service's resources for each owner, and no others."""
+        """Leaves a copy of the plain Service's resources for each owner, with today's defaults."""
         state, name = self.state, name_of(STORED["plain"].owner)
         nodes, own = (
             next(group for group in state["SecurityGroups"] if group["GroupName"] == wanted)
@@ -90,6 +90,11 @@ class StoredAccount:
             listed = items.items() if isinstance(items, dict) else items
             return type(items)(item for item in listed if re.search(f"{name}|{own['GroupId']}", str(item)))
 
+        own["IpPermissions"].append(
+            {"IpProtocol": "icmp", "FromPort": 3, "ToPort": 4, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
+        )
+        for attributes in state["Attributes"].values():
+            attributes["preserve_client_ip.enabled"] = "false"
         shared = ("Subnets", "Instances")
         model = {key: part(items) for key, items in state.items() if key not in shared}
         model |= {"SecurityGroups": [own], "NodePermissions": part(nodes["IpPermissions"])}
@@ -145,6 +150,16 @@ class StoredAccount:
         return {"Attributes": pairs(self.state["Attributes"][arn])}
 
     _describe_target_group_attributes = _describe_load_balancer_attributes
+
+    def _modify_load_balancer_attributes(self, Attributes, **query):
+        (arn,) = query.values()
+        self.state["Attributes"][arn].update(unpair(Attributes))
+
+    _modify_target_group_attributes = _modify_load_balancer_attributes
+
+    def _authorize_security_group_ingress(self, GroupId, IpPermissions, **_):
+        (group,) = (each for each in self.state["SecurityGroups"] if each["GroupId"] == GroupId)
+        group["IpPermissions"] += IpPermissions
 
     def _describe_target_health(self, TargetGroupArn):
         targets = self.state["Targets"][TargetGroupArn]

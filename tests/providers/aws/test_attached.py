@@ -4,6 +4,7 @@ import pytest
 
 from lbsync.provider import Busy, HealthCheck, Refused
 from lbsync_providers.aws import AwsProvider
+from tests.providers.aws.account import RESETS
 from tests.providers.aws.specs import OWNER, build, ids, on, spec
 
 ARN = "arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/gone/0123456789abcdef"
@@ -59,6 +60,8 @@ async def test_several_groups(aws, front, provider, nodes):
     )
     https = aws.make_group("https", 30443, foreign=False)
     aws.make_balancer("theirs", ("TCP", 80, http), ("TCP", 443, https))
+    for arn in (http, https):
+        aws.set_attribute(arn, RESETS, "false")
     attached = spec(*TWO_PORTS, attach=f"{http},{https},{ARN}")
     await provider.update_targets(attached, nodes, ())
     assert (aws.serving(http), aws.serving(https)) == (on(30080) | {("foreign", 30080)}, on(30443))

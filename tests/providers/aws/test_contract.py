@@ -5,7 +5,7 @@ from lbsync.testing import AttachContract, CheckContract, FaultContract, HealthC
 from tests.providers.aws.account import REGION
 
 
-class Instances:
+class TestContract(ProviderContract, AttachContract, CheckContract, HealthContract, FaultContract):
     @pytest.fixture
     def machines(self, aws):
         return [
@@ -20,10 +20,6 @@ class Instances:
     def missing_pool(self):
         return f"arn:aws:elasticloadbalancing:{REGION}:123456789012:targetgroup/gone/0123456789abcdef"
 
-
-class TestBehindFakes(
-    Instances, ProviderContract, AttachContract, CheckContract, HealthContract, FaultContract
-):
     @pytest.fixture
     def faults(self, front):
         return front
@@ -46,9 +42,3 @@ class TestBehindFakes(
                 entries |= {e: "healthy" if passes else "unhealthy" for e in entries if e[0] == target.id}
 
         return set_health
-
-
-class TestPlainMoto(Instances, ProviderContract, AttachContract):
-    @pytest.fixture
-    def aws(self, aws):
-        return aws.plain

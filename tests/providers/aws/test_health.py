@@ -4,6 +4,7 @@ import pytest
 
 from lbsync.core.decide.spec import health_check_mismatch
 from lbsync.provider import Health, HealthCheck
+from tests.providers.aws.account import RESETS
 from tests.providers.aws.specs import build, ids, spec
 
 TWO_PORTS = (("TCP", 80, 30080), ("TCP", 443, 30443))
@@ -110,7 +111,15 @@ async def test_proxy_protocol_leaves_targets_healthy_at_every_step(aws, front, p
 async def test_an_attached_group_with_proxy_protocol_is_not_sent_to_kube_proxy(aws, provider, check, advice):
     arn = aws.make_group(**check)
     aws.set_attribute(arn, "proxy_protocol_v2.enabled", "true")
+    aws.set_attribute(arn, RESETS, "false")
     attached = spec(attach=arn, **LOCAL)
     seen = await provider.observe(attached)
     assert [advice in warning for warning in seen.warnings] == [True]
     assert health_check_mismatch(attached, seen) is None
+
+
+async def test_an_attached_group_that_resets_connections_is_named(aws, provider):
+    arn = aws.make_group()
+    aws.set_attribute(arn, RESETS, "true")
+    (warning,) = (await provider.observe(spec(attach=arn))).warnings
+    assert f"{RESETS}=false" in warning

@@ -4,7 +4,7 @@ import pytest
 
 from lbsync.provider import ConfigError, HealthCheck, Machine, Refused
 from lbsync_providers.aws import AwsProvider
-from lbsync_providers.aws.desired import desired_for
+from lbsync_providers.aws.desired import CROSS_ZONE, desired_for
 from lbsync_providers.aws.options import read_options
 from tests.providers.aws.specs import PREFIX, spec
 
@@ -44,6 +44,7 @@ def test_only_ec2_instances_are_targets(provider_id, instance):
         ("tags", "lbsync.io/uid=1"),
         ("backend-security-group", "nodes"),
         ("target-quota", "0"),
+        ("allow", "shop"),
         ("region", "eu-west-1"),
     ],
 )
@@ -74,6 +75,9 @@ def test_scheme(annotations, default, scheme):
         {"security-groups": "sg-1"},
         {"security-group-prefix-lists": "pl-1"},
         {"proxy-protocol-per-target-group": "80"},
+        {"eip-allocations": "eipalloc-1"},
+        {"private-ipv4-addresses": "10.0.0.9"},
+        {"alpn-policy": "HTTP2Only"},
         {"scheme": "private"},
         {"internal": "yes"},
         {"scheme": "internet-facing", "internal": "true"},
@@ -99,7 +103,7 @@ def test_other_unsupported_annotations_are_warnings():
     harmless = {
         "type": "external",
         "nlb-target-type": "instance",
-        "ssl-cert": "",
+        "alpn-policy": "None",
         "target-node-labels": "a=b",
     }
     ignored = {
@@ -107,7 +111,7 @@ def test_other_unsupported_annotations_are_warnings():
         "attributes": "access_logs.s3.enabled=true,load_balancing.cross_zone.enabled=true",
     }
     drawn = desired(harmless | ignored)
-    assert drawn.cross_zone == "true"
+    assert drawn.balancer_attributes == {CROSS_ZONE: "true"}
     assert [warning.split()[0] for warning in drawn.warnings] == ["access_logs.s3.enabled", PREFIX + "name"]
 
 
@@ -175,3 +179,20 @@ def test_ipv6_source_ranges_alone_admit_nobody():
 def test_tcp_and_udp_on_one_port_need_one_node_port():
     with pytest.raises(Refused, match="the same nodePort"):
         desired_for(spec(("TCP", 53, 30053), ("UDP", 53, 31053)), read_options({}))
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "cross_zone", "client_ip"),
+    [
+        ({}, {}, "false", "false"),
+        ({}, {"scheme": "internet-facing"}, "false", "true"),
+        ({"session_affinity": "ClientIP"}, {}, "false", "true"),
+        ({"annotations": {"target-group-attributes": "preserve_client_ip.enabled=1"}}, {}, "false", "true"),
+        ({"local": True}, {}, "true", "true"),
+        ({"local": True}, {"cross-zone": "false"}, "false", "true"),
+    ],
+)
+def test_defaults_that_follow_the_service(fields, options, cross_zone, client_ip):
+    drawn = desired_for(spec(**fields), read_options(options))
+    assert drawn.balancer_attributes[CROSS_ZONE] == cross_zone
+    assert drawn.attributes("TCP")["preserve_client_ip.enabled"] == client_ip

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from lbsync.provider import Busy, HealthCheck, ProviderError, Refused, Target, TargetRejected
 from lbsync_providers.aws.ownership import name_of
-from tests.providers.aws.account import FOREIGN_RULE
+from tests.providers.aws.account import FOREIGN_RULE, PATH_MTU
 from tests.providers.aws.front import Failure
-from tests.providers.aws.specs import OWNER, build, ids, on, spec
+from tests.providers.aws.specs import OWNER, build, certificate, ids, on, spec
 
 WEB = spec()
 MOVED = spec(("TCP", 80, 31080))
@@ -42,7 +42,7 @@ async def test_defaults(aws, provider, nodes):
     attributes = aws.attributes(group["TargetGroupArn"])
     assert attributes["target_health_state.unhealthy.connection_termination.enabled"] == "false"
     assert attributes["target_health_state.unhealthy.draining_interval_seconds"] == "300"
-    assert aws.rules(own) == {("tcp", 80, 80, "0.0.0.0/0")}
+    assert aws.rules(own) == {("tcp", 80, 80, "0.0.0.0/0"), PATH_MTU}
     assert aws.node_rules() == {(g, "tcp", 10256, 30080, own) for g in (aws.node_group, aws.tagged_group)}
     assert aws.tags(balancer["LoadBalancerArn"]) == {
         "lbsync.io/format": "1",
@@ -84,11 +84,11 @@ async def test_settings_reach_aws_and_are_undone(aws, connect, nodes):
             attributes["deregistration_delay.timeout_seconds"],
             group["HealthCheckIntervalSeconds"],
             {aws.subnets.index(zone["SubnetId"]) for zone in balancer["AvailabilityZones"]},
-            {rule[-1] for rule in aws.rules(aws.own_group()["GroupId"])},
+            {cidr for _, cidr in aws.clients()},
         )
 
     assert await apply(tuned) == ({"true"}, "20", 5, {0, 2}, {"10.1.0.0/16"})
-    assert await apply(WEB) == ({"false"}, "60", 10, {0, 1}, {"0.0.0.0/0"})
+    assert await apply(WEB) == ({"false"}, "60", 10, {0, 1, 2}, {"0.0.0.0/0"})
     tags = aws.tags(aws.balancer()["LoadBalancerArn"])
     assert (tags["team"], tags["karpenter.sh/discovery"]) == ("platform", "test")
 
@@ -107,7 +107,7 @@ async def test_tcp_and_udp_share_a_port(aws, connect, nodes, plain):
     own = aws.own_group()["GroupId"]
     assert aws.wiring() == {("TCP_UDP", 53): on(30053, "ab")}
     assert [group["Protocol"] for group in aws.groups()] == ["TCP_UDP"]
-    assert aws.rules(own) == {("tcp", 53, 53, "0.0.0.0/0"), ("udp", 53, 53, "0.0.0.0/0")}
+    assert aws.rules(own) == {("tcp", 53, 53, "0.0.0.0/0"), ("udp", 53, 53, "0.0.0.0/0"), PATH_MTU}
     assert {rule[1:4] for rule in aws.node_rules()} == {("tcp", 10256, 30053), ("udp", 30053, 30053)}
     assert (await provider.observe(DNS)).configured
 
@@ -224,29 +224,71 @@ async def test_drift_is_repaired(aws, front, provider, nodes, drift):
     assert state() == before
 
 
-async def test_a_rule_for_path_mtu_discovery_is_kept(aws, provider):
+async def test_only_icmp_for_path_mtu_discovery_is_kept(aws, provider):
     await provider.ensure(WEB)
     own = aws.own_group()["GroupId"]
-    aws.allow(own, "icmp", 3, 4, "0.0.0.0/0")
+    aws.allow(own, "icmp", 3, 4, "10.0.0.0/8")
     assert (await provider.observe(WEB)).configured
     aws.allow(own, "icmp", 8, -1, "0.0.0.0/0")
     await provider.ensure(WEB)
-    assert aws.rules(own) == {("tcp", 80, 80, "0.0.0.0/0"), ("icmp", 3, 4, "0.0.0.0/0")}
+    assert aws.rules(own) == {("tcp", 80, 80, "0.0.0.0/0"), ("icmp", 3, 4, "10.0.0.0/8"), PATH_MTU}
 
 
-async def test_defaults_that_may_surprise_warn_until_someone_chooses(connect):
-    provider, local = await connect(), {"local": True, "health_check": HealthCheck(32000)}
-    await provider.ensure(spec(**local))
+async def test_the_default_scheme_warns_until_someone_chooses(connect, provider):
+    (warning,) = (await provider.ensure(WEB)).warnings
+    assert "no scheme was chosen" in warning
+    assert not (await provider.observe(spec(annotations={"internal": "true"}))).warnings
+    assert not (await (await connect({"scheme": "internal"})).observe(WEB)).warnings
 
-    async def warned(provider, wanted):
-        warnings = (await provider.observe(wanted)).warnings
-        return {word for word in ("scheme", "cross-zone") if any(word in each for each in warnings)}
 
-    assert await warned(provider, spec(**local)) == {"scheme", "cross-zone"}
-    assert await warned(provider, WEB) == {"scheme"}
-    chosen = {"internal": "true", "cross-zone-load-balancing-enabled": "false"}
-    assert not await warned(provider, spec(annotations=chosen, **local))
-    assert not await warned(await connect({"scheme": "internal", "cross-zone": "false"}), spec(**local))
+async def test_the_subnets_option_adds_zones_and_only_the_annotation_drops_one(aws, connect, provider):
+    def subnets():
+        return {aws.subnets.index(zone["SubnetId"]) for zone in aws.balancer()["AvailabilityZones"]}
+
+    await provider.ensure(WEB)
+    with pytest.raises(Refused, match="keep one of its subnets"):
+        await provider.ensure(spec(annotations={"subnets": "zone-2"}))
+    provider = await connect({"subnets": ",".join(aws.subnets[1:]), "scheme": "internal"})
+    await provider.ensure(WEB)
+    seen = await provider.observe(WEB)
+    assert subnets() == {0, 1, 2} and seen.configured and aws.subnets[0] in seen.warnings[0]
+    await provider.ensure(spec(annotations={"subnets": "zone-1,zone-2"}))
+    assert subnets() == {1, 2} and not (await provider.observe(WEB)).warnings
+
+
+async def test_what_the_options_do_not_name_needs_a_rule_unless_it_is_in_use(aws, front, connect):
+    strict, one, two = await connect({"allow": "other=*"}), certificate("one"), certificate("two")
+    asked = {"scheme": "internet-facing", "subnets": aws.subnets[2], "ssl-cert": one}
+    for name, value in asked.items():
+        with pytest.raises(Refused, match=f"add shop={value} to the provider option allow"):
+            await strict.ensure(spec(annotations={name: value}))
+    assert not front.writes
+
+    asked["ssl-cert"] = f"{one},{two}"
+    lenient = await connect({"allow": "shop=internet-facing,s*=subnet-*,shop=arn:aws:iam:*"})
+    await lenient.ensure(spec(annotations=asked))
+    assert (await strict.ensure(spec(("TCP", 80, 31080), annotations=asked))).configured
+    with pytest.raises(Refused, match="may not use"):
+        await strict.ensure(spec(annotations=asked | {"ssl-cert": certificate("three")}))
+
+
+async def test_a_refused_service_can_still_shut_clients_out_but_lets_no_more_in(aws, connect):
+    provider = await connect({"scheme": "internet-facing"})
+
+    async def clients(provider, annotations, *ranges):
+        with pytest.raises(Refused):
+            await provider.ensure(spec(annotations=annotations, source_ranges=ranges))
+        return {cidr for _, cidr in aws.clients()}
+
+    await provider.ensure(WEB)
+    assert await clients(await connect(), {}) == {"0.0.0.0/0"}, "a lost option closes nothing"
+    unsafe = {"security-groups": "sg-1"}
+    assert await clients(provider, unsafe, "10.0.0.0/8", "fd00::/8") == {"10.0.0.0/8"}
+    assert await clients(provider, unsafe, "10.1.0.0/16", "192.0.2.0/24") == {"10.1.0.0/16"}
+    assert await clients(provider, unsafe) == {"10.1.0.0/16"}
+    assert await clients(provider, unsafe | {"internal": "true"}) == set()
+    await provider.ensure(WEB)
+    assert aws.clients() == {(80, "0.0.0.0/0")}
 
 
 async def test_someone_elses_target_group_is_unhooked_but_untouched(aws, provider, nodes):
@@ -262,7 +304,7 @@ async def test_someone_elses_target_group_is_unhooked_but_untouched(aws, provide
 
 @pytest.mark.parametrize(
     ("annotations", "message"),
-    [({"scheme": "internal"}, "still internet-facing.*recreate"), ({"ssl-cert": "arn"}, "without TLS")],
+    [({}, "still internet-facing.*recreate"), ({"ssl-cert": ""}, "without TLS")],
 )
 async def test_targets_follow_while_the_spec_is_refused(aws, front, provider, nodes, annotations, message):
     await build(provider, spec(annotations={"scheme": "internet-facing"}), nodes[:1])
@@ -356,11 +398,8 @@ async def test_deletion_waits_for_aws_to_let_go(aws, front, provider, nodes, act
 
 
 async def test_deletion_protection_keeps_everything(aws, provider, nodes):
-    await build(provider, WEB, nodes)
-    protection = [{"Key": "deletion_protection.enabled", "Value": "true"}]
-    aws.elb.modify_load_balancer_attributes(
-        LoadBalancerArn=aws.balancer()["LoadBalancerArn"], Attributes=protection
-    )
+    await build(provider, spec(annotations={"attributes": "deletion_protection.enabled=true"}), nodes)
+    await provider.ensure(WEB)  # it takes an explicit "false" to turn it off
     before = aws.leftovers()
     with pytest.raises(ProviderError, match="deletion protection; turn it off"):
         await provider.delete(OWNER)

@@ -58,16 +58,10 @@ async def test_two_statements_are_enough_to_attach(aws, front, connect, nodes):
     assert await provider.list_owned(OWNER.cluster, OWNER.class_name) == []
 
 
-@pytest.mark.parametrize(
-    ("content", "text"),
-    [(" " * (2 << 20), "larger than the limit of 1 MiB"), ("<NextMarker>1</NextMarker>", "5 pages")],
-    ids=["size", "pages"],
-)
-async def test_a_reply_has_limits(front, provider, monkeypatch, content, text):
-    monkeypatch.setattr("lbsync_providers.aws.transport.MAX_REPLY", 1 << 20)
+async def test_paging_ends(front, provider, monkeypatch):
     monkeypatch.setattr("lbsync_providers._kit.replies.MAX_PAGES", 5)
-    front.canned["DescribeLoadBalancers"] = content
-    with pytest.raises(ProviderError, match=text):
+    front.canned["DescribeLoadBalancers"] = "<NextMarker>1</NextMarker>"
+    with pytest.raises(ProviderError, match="5 pages"):
         await provider.observe(WEB)
     front.canned.clear()
     assert await provider.observe(WEB) is None
@@ -80,7 +74,7 @@ async def test_paging_in_ec2_ends_too(front, provider, monkeypatch):
         await provider.list_owned(OWNER.cluster, OWNER.class_name)
 
 
-@pytest.mark.parametrize(("attach", "full_read"), [(False, 9), (True, 3)])
+@pytest.mark.parametrize(("attach", "full_read"), [(False, 9), (True, 4)])
 async def test_request_counts(aws, front, provider, nodes, attach, full_read):
     wanted = spec(attach=aws.make_group()) if attach else WEB
     if not attach:

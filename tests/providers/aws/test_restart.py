@@ -79,13 +79,8 @@ async def test_what_the_listing_cannot_show_is_read_in_turn(account, monkeypatch
         for arn, attributes in account.state["Attributes"].items():
             if ":loadbalancer/" in arn:
                 attributes["load_balancing.cross_zone.enabled"] = "true"
-        mended = set()
-        account._modify_load_balancer_attributes = lambda LoadBalancerArn, Attributes: (
-            mended.add(LoadBalancerArn),
-            account.state["Attributes"][LoadBalancerArn].update({a["Key"]: a["Value"] for a in Attributes}),
-        )
         await asyncio.sleep(600)
-    assert len(mended) == 60
+    assert account.calls["modify_load_balancer_attributes"] == 60
 
 
 async def test_a_change_that_the_listing_shows_is_seen_by_the_first_read(account, monkeypatch):

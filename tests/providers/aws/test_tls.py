@@ -1,10 +1,12 @@
 """TLS listeners, from the annotations that ingress-nginx's manifests for AWS use."""
 
 import pytest
+from msgspec.structs import replace
 
-from lbsync.provider import HealthCheck, Refused
+from lbsync.provider import HealthCheck, ProviderError, Refused
 from lbsync_providers.aws.desired import desired_for
 from lbsync_providers.aws.options import read_options
+from tests.providers.aws.front import Failure
 from tests.providers.aws.specs import PREFIX, build, certificate, on, spec
 
 ONE, TWO, THREE = map(certificate, ("one", "two", "three"))
@@ -33,7 +35,7 @@ async def test_the_stock_manifests_of_ingress_nginx(aws, connect, nodes, plain):
         assert aws.wiring() == {("TCP", 80): on(30080), (protocol, 443): on(30443)}
         groups |= {(group["TargetGroupArn"], group["Protocol"]) for group in aws.groups()}
     assert [protocol for _, protocol in groups] == ["TCP", "TCP"]
-    assert aws.rules(aws.own_group()["GroupId"]) == {("tcp", port, port, "0.0.0.0/0") for port in (80, 443)}
+    assert aws.clients() == {(80, "0.0.0.0/0"), (443, "0.0.0.0/0")}
 
 
 async def test_certificates_and_the_policy_change_in_place(aws, front, provider):
@@ -86,6 +88,7 @@ def test_which_ports_end_tls(ports, expected):
         ({"ssl-ports": ","}, PORTS),
         ({"ssl-ports": "443"}, (("UDP", 443, 30443),)),
         ({"ssl-ports": "*"}, (*PORTS, ("UDP", 443, 30443))),
+        ({"ssl-cert": " "}, PORTS),
         ({"ssl-cert": "arn:aws:acm:us-west-2:XXXXXXXX:certificate/XXXXXX"}, PORTS),
         ({"ssl-cert": ",".join(certificate(number) for number in range(27))}, PORTS),
         ({"ssl-negotiation-policy": "a b"}, PORTS),
@@ -95,3 +98,29 @@ def test_which_ports_end_tls(ports, expected):
 def test_what_would_leave_a_port_without_tls_is_refused(annotations, ports):
     with pytest.raises(Refused, match=PREFIX + next(iter(annotations))):
         desired_for(ingress({"ssl-cert": ONE} | annotations, ports), read_options({}))
+
+
+@pytest.mark.parametrize("annotations", [{"ssl-ports": "443"}, {"ssl-negotiation-policy": "Strict"}])
+def test_asking_for_tls_without_a_certificate_is_refused(annotations):
+    with pytest.raises(Refused, match=f"{PREFIX}{next(iter(annotations))}: it needs ssl-cert"):
+        desired_for(ingress(annotations), read_options({}))
+
+
+async def test_affinity_is_refused_only_with_tls_to_the_nodes(aws, front, provider):
+    with pytest.raises(Refused, match=r"backend-protocol: .*sticky"):
+        await provider.ensure(
+            replace(ingress(STOCK_TLS | {"backend-protocol": "ssl"}), session_affinity="ClientIP")
+        )
+    assert not front.writes
+    assert (await provider.ensure(replace(ingress(STOCK_TLS), session_affinity="ClientIP"))).configured
+
+
+async def test_a_tls_port_that_fails_holds_up_no_plain_one(aws, front, provider):
+    def before(action):
+        if action == "CreateListener" and aws.plain.listeners():
+            raise Failure("InvalidConfigurationRequest")
+
+    front.before = before
+    with pytest.raises(ProviderError):
+        await provider.ensure(ingress(STOCK_TLS, PORTS[::-1]))
+    assert [listener["Port"] for listener in aws.listeners()] == [80]

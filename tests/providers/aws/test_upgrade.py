@@ -6,17 +6,23 @@ from tests.providers.aws.specs import OWNER, ids
 from tests.providers.aws.stored import STORED, StoredAccount
 
 
-@pytest.mark.parametrize("name", ["plain", "tuned"])
-async def test_one_that_is_right_gets_no_write(monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "writes"),
+    [
+        ("plain", {"authorize_security_group_ingress": 1, "modify_target_group_attributes": 1}),
+        ("tuned", {"authorize_security_group_ingress": 1}),
+    ],
+)
+async def test_it_opens_whole_and_gains_only_the_new_defaults(monkeypatch, name, writes):
+    """Those are the rule for path MTU discovery and, if it is internal, no client IP preservation."""
     account = StoredAccount()
     provider = await account.open(monkeypatch)
     for seen in (await provider.observe(STORED[name]), await provider.ensure(STORED[name])):
-        assert seen.configured and seen.owner == STORED[name].owner
-        assert ids(seen.targets) == set(account.instances)
+        assert seen.owner == STORED[name].owner and ids(seen.targets) == set(account.instances)
     assert set(await provider.list_owned(OWNER.cluster, OWNER.class_name)) == {
         s.owner for s in STORED.values()
     }
-    assert not account.writes
+    assert account.writes == writes
 
 
 async def test_one_with_proxy_protocol_gets_a_check_that_can_pass_and_keeps_its_targets(monkeypatch):
@@ -25,7 +31,8 @@ async def test_one_with_proxy_protocol_gets_a_check_that_can_pass_and_keeps_its_
     assert not (await provider.observe(STORED["proxy"])).configured
     assert ids((await provider.ensure(STORED["proxy"])).targets) == set(account.instances)
     assert account.writes == {
-        "authorize_security_group_ingress": 1,
+        "authorize_security_group_ingress": 2,
         "modify_target_group": 1,
+        "modify_target_group_attributes": 1,
         "revoke_security_group_ingress": 1,
     }
