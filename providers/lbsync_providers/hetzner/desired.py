@@ -1,5 +1,6 @@
 """What a Service asks of a Hetzner load balancer, and the steps that get an existing one there."""
 
+import os
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.ownership import digest, owner_labels
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.hetzner.model import LoadBalancer
-from lbsync_providers.hetzner.options import DEFAULTS
+from lbsync_providers.hetzner.options import DEFAULTS, FLAG_DEFAULTS
 
 PREFIX = "load-balancer.hetzner.cloud/"
 
@@ -63,6 +64,7 @@ class Desired:
         given.flag("disable-private-ingress")
         algorithm = given.choice("algorithm-type", ("round_robin", "least_connections"), "round_robin")
         self._algorithm = {"type": algorithm}
+        self._proxy = bool(given.flag("uses-proxyprotocol"))
         self._services = {listener.port: self._service(listener) for listener in spec.listeners}
         # A Service's own choice of place beats either default.
         annotated = [name for name in ("location", "network-zone") if given.given(name)]
@@ -77,6 +79,10 @@ class Desired:
             raise Refused(
                 f"hetzner: no location; annotate {PREFIX}location, or set --provider-option location=fsn1"
             )
+        for name in FLAG_DEFAULTS:  # only for a new one: honouring them would change those that serve
+            variable = f"HCLOUD_LOAD_BALANCERS_{name.upper().replace('-', '_')}"
+            if os.environ.get(variable, "").lower() in ("1", "t", "true") and not self._given.text(name):
+                raise Refused(f"hetzner: lbsync does not obey {variable}; set --provider-option {name}=true")
         return {
             # Names are unique in a project, so not even two racing requests make a second one.
             "name": self.name or f"{f'lbsync-{owner.namespace}-{owner.name}'[:50]}-{digest(*owner.identity)}",
@@ -131,6 +137,11 @@ class Desired:
             location.is_called(place) or location.network_zone == place
         ):
             yield f"the load balancer cannot move from {location.name} to {place}; re-create the Service"
+        if self._spec.local and self._proxy and self._check_protocol() == "tcp":
+            yield (
+                "with PROXY protocol, Hetzner checks only that the node port accepts connections, so a "
+                "terminating pod gets traffic until it stops listening; have preStop close the port first"
+            )
         if self._internal is None and not balancer.public_net.enabled:
             yield f'the public interface stays off until {PREFIX}disable-public-network is set to "false"'
 
@@ -154,13 +165,16 @@ class Desired:
             name = "disable-public-network" if internal else "use-private-ip"
             raise Refused(f"{PREFIX}{name} needs a private network: --provider-option network=NAME")
 
+    def _check_protocol(self) -> str:
+        # If checks carry the PROXY header too, kube-proxy rejects them, and every target goes down.
+        chosen = self._given.choice(
+            "health-check-protocol", ("http", "tcp"), "tcp" if self._proxy else "http"
+        )
+        return chosen if self._spec.health_check.path else "tcp"
+
     def _service(self, listener: Listener) -> Json:
         given, wanted = self._given, self._spec.health_check
-        proxy = bool(given.flag("uses-proxyprotocol"))
-        # If checks carry the PROXY header too, kube-proxy rejects them, and every target goes down.
-        protocol = given.choice("health-check-protocol", ("http", "tcp"), "tcp" if proxy else "http")
-        if not wanted.path:
-            protocol = "tcp"
+        protocol = self._check_protocol()
         interval = given.integer("health-check-interval", 1, 3600, 5, unit="s")
         check: Json = {
             "protocol": protocol,
@@ -175,7 +189,7 @@ class Desired:
             "protocol": "tcp",
             "listen_port": listener.port,
             "destination_port": listener.node_port,
-            "proxyprotocol": proxy,
+            "proxyprotocol": self._proxy,
             "health_check": check,
         }
 

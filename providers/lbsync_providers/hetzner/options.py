@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from lbsync.provider import Options
 
-_FLAG_DEFAULTS = ("use-private-ip", "disable-public-network", "disable-private-ingress")
-DEFAULTS = ("location", "network-zone", "type", *_FLAG_DEFAULTS)
+FLAG_DEFAULTS = ("use-private-ip", "disable-public-network", "disable-private-ingress")
+DEFAULTS = ("location", "network-zone", "type", *FLAG_DEFAULTS)
 """The annotations that take their default from the option of the same name."""
 
 
@@ -14,7 +14,7 @@ def read_options(options: Mapping[str, str]) -> Options:
     given = Options("hetzner", options, known=("token-file", "endpoint", "network", *DEFAULTS))
     if given.text("location") and given.text("network-zone"):
         raise given.invalid("network-zone", "give either it or location")
-    for name in _FLAG_DEFAULTS:
+    for name in FLAG_DEFAULTS:
         if given.flag(name, False) and name != "disable-private-ingress":
             given.required("network", "NAME")
     return given

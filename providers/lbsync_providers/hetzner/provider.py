@@ -31,12 +31,7 @@ from lbsync_providers._kit.ownership import (
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.hetzner import targets
 from lbsync_providers.hetzner.api import Api
-from lbsync_providers.hetzner.desired import (
-    KNOWN,
-    PREFIX,
-    Desired,
-    ingress,
-)
+from lbsync_providers.hetzner.desired import KNOWN, PREFIX, Desired, ingress
 from lbsync_providers.hetzner.model import LoadBalancer, Location, Named
 from lbsync_providers.hetzner.options import DEFAULTS, read_options
 
@@ -123,7 +118,7 @@ class HetznerProvider(Provider):
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target]
     ) -> None:
         balancer = self._seen.get(_key(spec)) or await self._require(spec)
-        writer = targets.Targets(self._api, balancer, self._private_targets(spec))
+        writer = targets.Targets(self._api, balancer, self._private_targets(spec), owned=not spec.attach)
         for target in add:
             await writer.add(target.id)
         for target in remove:

@@ -65,10 +65,11 @@ def is_misrouted(member: Member, private: bool | None) -> bool:
 class Targets:
     """Writes the targets of one load balancer. `seen` may be old: it is read again where that matters."""
 
-    def __init__(self, api: Api, seen: LoadBalancer, private: bool | None) -> None:
+    def __init__(self, api: Api, seen: LoadBalancer, private: bool | None, *, owned: bool) -> None:
         self._api = api
         self._seen = seen
         self._private = private
+        self._owned = owned
         self._path = f"load_balancers/{seen.id}"
 
     async def add(self, target_id: str) -> None:
@@ -121,7 +122,9 @@ class Targets:
     def _uses_private_ip(self) -> bool:
         if self._private is not None:
             return self._private
-        return not self._seen.public_net.enabled or any(m.use_private_ip for m in self._seen.targets)
+        others = [member.use_private_ip for member in self._seen.targets if member.type != "ip"]
+        first_on_network = self._owned and bool(self._seen.private_net) and not others
+        return first_on_network or any(others) or not self._seen.public_net.enabled
 
     async def _read(self) -> LoadBalancer:
         balancer = await self._api.get(self._path, "load_balancer", LoadBalancer)

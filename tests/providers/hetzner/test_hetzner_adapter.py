@@ -294,7 +294,7 @@ class TestPrivateNetworks:
         assert routes(fake.only) == [not private]
 
     async def test_the_last_healthy_target_moves_only_after_the_others_are_checked(self, provider, fake):
-        await provider.ensure(spec := service_spec())
+        await provider.ensure(spec := asking({"use-private-ip": "false"}))
         await provider.update_targets(spec, [A, B], [])
         await provider.update_targets(spec := asking({"use-private-ip": "true"}, spec), [A], [])
         b, a = fake.only["targets"]
@@ -305,6 +305,24 @@ class TestPrivateNetworks:
         a["health_status"] = b["health_status"]
         await provider.update_targets(spec, [B], [])
         assert routes(fake.only) == [True, True]
+
+    @pytest.mark.parametrize(("first", "private"), [({}, True), ({"use-private-ip": "false"}, False)])
+    async def test_the_first_target_uses_the_network_and_others_follow(self, provider, fake, first, private):
+        await provider.ensure(spec := asking(first))
+        await provider.update_targets(spec, [A], [])
+        assert not (await provider.observe(spec := asking({}, spec))).partial
+        await provider.update_targets(spec, [B], [])
+        assert routes(fake.only) == [private, private]
+
+    async def test_a_variable_that_asks_for_privacy_stops_only_creation(self, provider, fake, monkeypatch):
+        await provider.ensure(spec := service_spec())
+        monkeypatch.setenv("HCLOUD_LOAD_BALANCERS_DISABLE_PUBLIC_NETWORK", "true")
+        assert (await provider.ensure(service_spec(81, owner=spec.owner))).configured
+        await provider.delete(spec.owner)
+        with pytest.raises(Refused, match="--provider-option disable-public-network=true"):
+            await provider.ensure(spec)
+        assert not fake.balancers
+        assert (await provider.ensure(asking({"disable-public-network": "true"}))).configured
 
     async def test_internal_needs_a_network(self, connect, fake):
         provider = await connect({"location": "fsn1"})
@@ -391,7 +409,10 @@ class TestAnnotations:
         ],
     )
     async def test_the_check_uses_the_health_check_node_port(self, provider, fake, values, protocol, port):
-        await provider.ensure(asking(values, service_spec(local=True, health_check=HealthCheck(32000))))
+        made = await provider.ensure(
+            asking(values, service_spec(local=True, health_check=HealthCheck(32000)))
+        )
+        assert ("preStop" in str(made.warnings)) == (values == {"uses-proxyprotocol": "true"})
         [service] = fake.only["services"]
         assert (service["health_check"]["protocol"], service["health_check"]["port"]) == (protocol, port)
         assert service["proxyprotocol"] == ("uses-proxyprotocol" in values)

@@ -47,7 +47,7 @@ async def test_the_sdk_reads_what_the_adapter_made(provider, sdk):
     [service], [server, dedicated] = balancer.services, balancer.targets
     assert (service.protocol, service.listen_port, service.destination_port) == ("tcp", 80, 30080)
     assert (service.health_check.port, service.health_check.http.path) == (32000, "/healthz")
-    assert (server.server.id, server.use_private_ip, dedicated.ip.ip) == (SERVERS[0], False, DEDICATED_IP)
+    assert (server.server.id, server.use_private_ip, dedicated.ip.ip) == (SERVERS[0], True, DEDICATED_IP)
     addresses = [balancer.public_net.ipv4.ip, balancer.public_net.ipv6.ip, balancer.private_net[0].ip]
     assert addresses == [ingress.ip for ingress in made.ingress]
 

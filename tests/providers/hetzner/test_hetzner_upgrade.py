@@ -25,5 +25,5 @@ async def test_it_opens_whole_and_needs_no_write(provider, fake, wire, spec):
     for seen in (await provider.observe(spec), await provider.ensure(spec)):
         assert seen.configured and seen.owner == spec.owner and len(seen.ingress) == 3
         assert ids(seen.targets) == [DEDICATED_IP, f"hcloud://{SERVERS[0]}"]
-        assert not (seen.partial or seen.warnings)
+        assert not seen.partial and ["preStop" in each for each in seen.warnings] == [True] * spec.local
     assert not wire.writes
