@@ -40,6 +40,7 @@ async def attached_backends(octavia: Octavia, spec: BalancerSpec) -> list[Backen
             node_port=await _node_port(octavia, pool, spec),
             monitor_port=_monitor_port(monitor, members, spec.health_check),
             monitor=monitor,
+            service_ports={listener.node_port for listener in spec.listeners},
         )
         backends.append(backend)
     return backends

@@ -10,7 +10,7 @@ from lbsync_providers._kit.ownership import owner_labels
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.openstack.model import LoadBalancer, as_tags
 from lbsync_providers.openstack.options import ID_OPTIONS, PREFIX, OpenStackOptions
-from lbsync_providers.openstack.ovn import BLIND_TO_HOSTS, is_blind_to_hosts, ovn_warnings
+from lbsync_providers.openstack.ovn import BLIND_TO_HOSTS, CLOSED_NODE_PORTS, is_blind_to_hosts, ovn_warnings
 
 KEEP_FLOATING_IP = "lbsync.io/keep-floating-ip=true"
 INTERNAL = "service.beta.kubernetes.io/openstack-internal-load-balancer"
@@ -43,6 +43,18 @@ def ingress(spec: BalancerSpec, address: str | None, *, proxied: bool) -> Ingres
     return Ingress(ip=address, ip_mode="Proxy" if proxied else "VIP")
 
 
+def allowed_cidrs(spec: BalancerSpec, family: str) -> list[str]:
+    """Empty admits everyone."""
+    ranges = {cidr for cidr in spec.source_ranges if f"IPv{ip_network(cidr).version}" == family}
+    if spec.source_ranges and not ranges:
+        raise Refused(f"openstack: loadBalancerSourceRanges has no {family} range; add one")
+    return [] if any(cidr.endswith("/0") for cidr in ranges) else sorted(ranges)
+
+
+def asks_internal(spec: BalancerSpec) -> bool:
+    return bool(Annotations("", spec.annotations).flag(INTERNAL))
+
+
 def annotation_warnings(spec: BalancerSpec) -> list[str]:
     return Annotations(PREFIX, spec.annotations).warnings(_KNOWN, attached=bool(spec.attach))
 
@@ -67,8 +79,7 @@ class Desired:
         self._zone = given.short_text("availability-zone", 255)
         given.hostname()  # `ingress` passes over a bad one
         self.keep_floating_ip = bool(given.flag("keep-floatingip"))
-        internal = Annotations("", spec.annotations).flag(INTERNAL)
-        self.internal = bool(internal) or options.family == "IPv6"  # floating IPs are IPv4 only
+        self.internal = asks_internal(spec) or options.family == "IPv6"  # floating IPs are IPv4 only
         self.tcp_pool = _PROXY_POOLS[given.proxy_version("proxy-protocol", if_true=1) or 0]
         self.listener = self._listener()
         self.pool = {
@@ -93,6 +104,8 @@ class Desired:
             raise Refused(
                 f"openstack: {BLIND_TO_HOSTS}; use externalTrafficPolicy: Cluster, or the amphora driver"
             )
+        if self.ovn and not options.node_ports_open and (balancer is None or balancer.is_bare):
+            raise Refused(f"openstack: {CLOSED_NODE_PORTS}")
         if balancer:
             self._refuse_to_move(balancer)
 
@@ -101,6 +114,13 @@ class Desired:
         owner = self.spec.owner
         if not self.subnet_id:
             raise Refused("openstack: no subnet for the load balancer; set --provider-option subnet-id=UUID")
+        # Finding an external network would make public what an operator may have meant to be private.
+        chosen = self.internal or self.spec.load_balancer_ip or self.options.no_floating_ips
+        if not (chosen or self.floating_network_id):
+            raise Refused(
+                "openstack: no network for a public address; set --provider-option floating-network-id to "
+                f"one of `openstack network list --external` or to none, or annotate {INTERNAL}"
+            )
         fields = {
             "name": f"lbsync_{owner.namespace}_{owner.name}",
             "tags": as_tags(owner_labels(owner)) + [KEEP_FLOATING_IP] * self.keep_floating_ip,
@@ -159,20 +179,12 @@ class Desired:
                 yield f"annotation {PREFIX}{name} counts only at creation; re-create the Service to apply it"
 
     def _listener(self) -> Json:
-        ranges = [
-            cidr
-            for cidr in self.spec.source_ranges
-            if f"IPv{ip_network(cidr).version}" == self.options.family
-        ]
-        if self.spec.source_ranges and not ranges:
-            raise Refused(f"openstack: loadBalancerSourceRanges has no {self.options.family} range; add one")
-        is_open = any(cidr.endswith("/0") for cidr in ranges)
         timeouts = {
             name.replace("-", "_"): self._given.integer(name, 0, 2**31 - 1, 0)
             for name in filter(self._given.given, _TIMEOUTS)
         }
         return timeouts | {
-            "allowed_cidrs": [] if is_open else sorted(set(ranges)),
+            "allowed_cidrs": allowed_cidrs(self.spec, self.options.family),
             "connection_limit": self._given.integer("connection-limit", -1, 2**31 - 1, -1),
             "admin_state_up": True,
         }

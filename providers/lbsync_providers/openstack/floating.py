@@ -40,7 +40,7 @@ class FloatingIps:
             return None
         found = next(iter(await self._list(floating_ip_address=address)), None)
         if not (found and found.description == self._mark):
-            desired.options.require_allowed(desired.spec, "loadBalancerIP", address)
+            desired.options.allowed.require(desired.spec.owner, "loadBalancerIP", address)
         if found is None:
             raise Refused(f"loadBalancerIP: the project has no floating IP {address}; allocate it first")
         if found.port_id:

@@ -20,6 +20,9 @@ from lbsync_providers.openstack.octavia import Change, Octavia
 
 _NODE_PORT = "lbsync.io/node-port"
 _MONITOR_PORT = "lbsync.io/monitor-port"
+_IDLE_TIMEOUTS = ("timeout_client_data", "timeout_member_data")
+_STOCK_IDLE_MS = 50_000
+_IDLE_MS = 350_000  # as at AWS; a pooled or long-polling client is often silent for a minute or more
 
 
 class _Shape(NamedTuple):
@@ -166,6 +169,10 @@ class Layout(Struct):
         wanted = desired.listener | ({"default_pool_id": ready.pool.id} if ready else {})
         if listener:
             actual = to_builtins(listener) | {"allowed_cidrs": sorted(listener.allowed_cidrs or ())}
+            if port.protocol == "TCP" and not desired.ovn:  # a value that the cloud's operator chose stays
+                wanted = {
+                    name: _IDLE_MS for name in _IDLE_TIMEOUTS if actual[name] == _STOCK_IDLE_MS
+                } | wanted
             differing = {name: value for name, value in wanted.items() if actual[name] != value}
             if differing or listener.failed:  # any update makes Octavia try again
                 yield Change(

@@ -15,7 +15,6 @@ from lbsync_providers.openstack.model import MADE_BY_LBSYNC, LoadBalancer, Membe
 from lbsync_providers.openstack.octavia import Change
 
 DRAINING_SINCE = "lbsync.io/draining-since"
-_USUAL_NODE_PORTS = range(30000, 32768)
 
 
 @dataclass(kw_only=True)
@@ -29,12 +28,15 @@ class Backend:
     """None if no port of the Service leads here, as when it detaches."""
     monitor_port: int | None = None
     monitor: Monitor | None = None
+    service_ports: Collection[int] = ()
+    """The Service's node ports, if it is attached."""
 
     @cached_property
     def _node_ports(self) -> Collection[int]:
         if self.node_port:
             return (self.node_port,)
-        return {member.protocol_port for member in self.members if member.made_by_lbsync} or _USUAL_NODE_PORTS
+        marked = (m for m in self.members if m.made_by_lbsync or DRAINING_SINCE in m.labels)
+        return {member.protocol_port for member in marked} or self.service_ports
 
     def target_id(self, member: Member) -> str:
         """Its address. Someone else's member on another port is not a node's, so its ID has the port too."""
@@ -98,7 +100,8 @@ class Backend:
 
     def deleting(self, members: Iterable[Member]) -> Iterator[Change]:
         # One by one: only a batch that replaces the whole set deletes, and that rewrites foreign members.
-        for member in members:
+        # lbsync's own go last, since a detach knows the node port only from them.
+        for member in sorted(members, key=lambda member: member.made_by_lbsync):
             require_known_format(member.labels, f"openstack: member {member.id}")
             yield Change("DELETE", f"pools/{self.pool.id}/members/{member.id}")
 

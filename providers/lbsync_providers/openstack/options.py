@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from uuid import UUID
 
-from lbsync.provider import BalancerSpec, Options, Refused
+from lbsync.provider import BalancerSpec, Options
+from lbsync_providers._kit.allow import Allowed
 from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.errors import unless_refused
 
@@ -30,22 +30,13 @@ class OpenStackOptions:
         self.drain_timeout = given.duration("drain-timeout", "2m")
         self.node_ports_open = given.flag("node-ports-open", False)
         self.defaults = {"availability-zone": given.text("availability-zone")}
+        self.no_floating_ips = given.text("floating-network-id") == "none"
+        self.allowed = Allowed(given)
         for name in filter(given.text, ID_OPTIONS):
-            if not (id_ := canonical_uuid(given.text(name))):
+            if id_ := canonical_uuid(given.text(name)):
+                self.defaults[name] = id_
+            elif not (name == "floating-network-id" and self.no_floating_ips):
                 raise given.invalid(name, f"{given.text(name)!r} is not a UUID")
-            self.defaults[name] = id_
-        self._allowed = [item.lower().partition("=")[::2] for item in given.items("allow")]
-        if not all(all(rule) for rule in self._allowed):
-            raise given.invalid("allow", "write it as NAMESPACE=ID,NAMESPACE=IP; both sides take globs")
-
-    def require_allowed(self, spec: BalancerSpec, what: str, value: str) -> None:
-        """lbsync's credential reaches the whole project, and a Service's author must not."""
-        namespace = spec.owner.namespace
-        if not any(fnmatchcase(namespace, who) and fnmatchcase(value, it) for who, it in self._allowed):
-            raise Refused(
-                f"{what}: namespace {namespace} may not use {value}; to let it, add {namespace}={value} "
-                "to the provider option allow"
-            )
 
     def resource(self, spec: BalancerSpec, name: str) -> str:
         """The ID in the annotation `name`, else in that option; empty if neither has one."""
@@ -55,7 +46,7 @@ class OpenStackOptions:
         if not (id_ := canonical_uuid(given.text(name))):
             raise given.invalid(name, "a UUID")
         if name != "flavor-id" and id_ != self.defaults.get(name):
-            self.require_allowed(spec, f"annotation {PREFIX}{name}", id_)
+            self.allowed.require(spec.owner, f"annotation {PREFIX}{name}", id_)
         return id_
 
     def member_subnet(self, spec: BalancerSpec) -> str:

@@ -8,6 +8,10 @@ from lbsync_providers.openstack.options import OpenStackOptions
 BLIND_TO_HOSTS = (
     "the ovn driver cannot tell which nodes host a Local Service's UDP port, so traffic would be lost"
 )
+CLOSED_NODE_PORTS = (
+    "the ovn driver keeps each client's address, so the nodes' security groups must admit the "
+    "clients to the node ports; once they do, set --provider-option node-ports-open=true"
+)
 
 
 def is_blind_to_hosts(spec: BalancerSpec) -> bool:
@@ -19,7 +23,4 @@ def ovn_warnings(spec: BalancerSpec, options: OpenStackOptions) -> Iterator[str]
     if is_blind_to_hosts(spec):
         yield f"{BLIND_TO_HOSTS}; use externalTrafficPolicy: Cluster, or lbsync.io/local-targets: hosts"
     if not options.node_ports_open:
-        yield (
-            "the ovn driver keeps each client's address, so the nodes' security groups must admit the "
-            "clients to the node ports; once they do, set --provider-option node-ports-open=true"
-        )
+        yield CLOSED_NODE_PORTS

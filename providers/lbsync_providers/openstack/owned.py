@@ -2,14 +2,21 @@
 
 from msgspec.structs import replace
 
-from lbsync.provider import Balancer, BalancerSpec, Owner, ProviderError
+from lbsync.provider import Balancer, BalancerSpec, Owner, ProviderError, Refused
 from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.ownership import identity_labels, require_known_format
-from lbsync_providers.openstack.desired import KEEP_FLOATING_IP, Desired, annotation_warnings, ingress
+from lbsync_providers.openstack.desired import (
+    KEEP_FLOATING_IP,
+    Desired,
+    allowed_cidrs,
+    annotation_warnings,
+    asks_internal,
+    ingress,
+)
 from lbsync_providers.openstack.floating import FloatingIps, is_wanted
 from lbsync_providers.openstack.layout import Layout
 from lbsync_providers.openstack.members import membership
-from lbsync_providers.openstack.model import FloatingIp, LoadBalancer
+from lbsync_providers.openstack.model import FloatingIp, Listener, LoadBalancer
 from lbsync_providers.openstack.octavia import Change, Octavia
 from lbsync_providers.openstack.options import OpenStackOptions
 from lbsync_providers.openstack.session import Session
@@ -42,6 +49,25 @@ class Owned:
 
     async def ensure(self, spec: BalancerSpec) -> Balancer:
         found = await self.find()
+        try:
+            return await self._build(spec, found)
+        except Refused:
+            if found:
+                await self._shut_out_clients(spec, found[0])
+            raise
+
+    async def _shut_out_clients(self, spec: BalancerSpec, balancer: LoadBalancer) -> None:
+        """A refusal holds up every setting but these."""
+        if unless_refused(lambda: asks_internal(spec)) and (floating := await self._floating.on(balancer)):
+            await self._floating.disconnect(floating, keep=True)
+        if balancer.is_ovn or not (ranges := allowed_cidrs(spec, self._options.family)):
+            return
+        for listener in await self._octavia.children(balancer, "listeners", list[Listener]):
+            if listener.made_by_lbsync and sorted(listener.allowed_cidrs or ()) != ranges:
+                change = Change("PUT", f"listeners/{listener.id}", {"listener": {"allowed_cidrs": ranges}})
+                await self._octavia.change(balancer.id, change, self._patience)
+
+    async def _build(self, spec: BalancerSpec, found: list[LoadBalancer]) -> Balancer:
         balancer = next(iter(found), None)
         desired = self._desired(spec, balancer)
         floating = await self._floating.on(balancer)

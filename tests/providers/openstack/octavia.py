@@ -31,6 +31,9 @@ amphora_driver = amphora_noop_driver
 compute_driver = compute_noop_driver
 image_driver = image_noop_driver
 network_driver = network_noop_driver
+[haproxy_amphora]
+timeout_client_data = 600000
+timeout_member_data = 600000
 [database]
 connection = sqlite:///{database}
 sqlite_synchronous = false

@@ -37,7 +37,7 @@ async def refusal(connect, options):
         ({"floating-network-id": SUBNET}, "is not in `openstack network list`"),
         ({"drain-timeout": "5"}, "write it like 500ms"),
         ({"ip-family": "4"}, "not one of IPv4, IPv6"),
-        ({"allow": "203.0.113.1"}, "write it as NAMESPACE=ID"),
+        ({"allow": "203.0.113.1"}, "write it as NAMESPACE=VALUE"),
         ({"clouds-file": "/nowhere/clouds.yaml"}, "cannot read /nowhere/clouds.yaml"),
     ],
 )

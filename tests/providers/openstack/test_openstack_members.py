@@ -113,6 +113,15 @@ async def test_another_port_of_a_node_is_foreign(connect, cloud, port):
     assert cloud.routes() == {(80, A.id, port)}
 
 
+async def test_a_detach_does_not_guess_at_members_that_lbsync_did_not_make(provider, cloud):
+    pool = cloud.made_elsewhere((80, 31000), members=[{"address": A.id}, {"address": B.id}])[0]
+    await provider.update_targets(replace(service_spec(attach=pool), listeners=()), [], [A, B])
+    assert cloud.routes() == {(80, A.id, 31000), (80, B.id, 31000)}
+    ambiguous = service_spec(Listener("TCP", 81, 31000), 82, attach=pool)
+    await provider.update_targets(ambiguous, [], [A])
+    assert cloud.routes() == {(80, B.id, 31000)}, "the Service's own node port is no guess"
+
+
 async def test_changed_ports_and_hand_edits_are_repaired(provider, cloud, spec):
     await provider.update_targets(spec, [A], [])
     moved = replace(spec, listeners=(Listener("TCP", 80, 31000),))

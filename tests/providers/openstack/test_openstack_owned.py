@@ -177,7 +177,7 @@ class TestChanges:
             limits = li["connection_limit"], sorted(li["allowed_cidrs"] or ())
             delay = cloud.only("health_monitor")["delay"]
             assert (p["lb_algorithm"], bool(p["session_persistence"]), *limits, delay) == expected
-            assert li["timeout_client_data"] == 90000
+            assert (li["timeout_client_data"], li["timeout_member_data"]) == (90000, 600000), "the cloud's"
 
     async def test_what_is_deleted_by_hand_comes_back_and_what_is_added_stays(self, provider, cloud, spec):
         cloud.by_hand("DELETE", f"healthmonitors/{cloud.only('health_monitor')['id']}")
@@ -194,7 +194,7 @@ class TestChanges:
         assert len(cloud.rows("listener")) == 2
 
     async def test_ovn_gets_only_what_it_can_do(self, connect, cloud):
-        provider = await connect({})
+        provider = await connect({"node-ports-open": "true"})
         cloud.ovn = True
         await provider.ensure(spec := service_spec())
         await provider.update_targets(spec, [A, B], [])
@@ -226,6 +226,10 @@ class TestOvn:
     def ovn(self, cloud):
         cloud.ovn = True
 
+    @pytest.fixture
+    async def provider(self, connect):
+        return await connect({"node-ports-open": "true"})
+
     async def test_checks_go_on_after_a_pool_is_replaced(self, provider, cloud, spec):
         assert cloud.only("pool")["id"] in cloud.ovn_checked_pools
         await provider.ensure(replace(spec, listeners=(Listener("TCP", 80, 31000),)))
@@ -242,11 +246,15 @@ class TestOvn:
         assert (await provider.ensure(spec)).configured
         assert cloud.ovn_checked_pools == {cloud.only("pool")["id"]}
 
-    async def test_it_warns_of_security_groups_until_told(self, provider, connect, cloud, spec):
+    async def test_unconfirmed_security_groups_stop_only_creation(self, provider, connect, cloud, spec):
+        untold = await connect({})
+        assert not (await provider.observe(spec)).warnings and (await untold.ensure(spec)).configured
         for each in (spec, service_spec(attach=cloud.only("pool")["id"])):
-            [warning] = (await provider.observe(each)).warnings
+            [warning] = (await untold.observe(each)).warnings
             assert "must admit the clients" in warning
-        assert not (await (await connect({"node-ports-open": "true"})).observe(spec)).warnings
+        with pytest.raises(Refused, match="node-ports-open=true"):
+            await untold.ensure(service_spec())
+        assert len(cloud.rows("listener")) == 1
 
     async def test_local_udp_is_refused_unless_it_already_runs(self, connect, cloud):
         provider = await connect({"octavia-provider": "", "node-ports-open": "true"})
@@ -302,6 +310,14 @@ class TestFloatingIps:
         assert await address(provider, spec) == "10.0.9.9" and not cloud.floating_ips
         with pytest.raises(Refused, match="the internal address is"):
             await provider.ensure(replace(spec, load_balancer_ip="10.0.9.8"))
+
+    async def test_with_no_network_for_them_a_new_one_is_refused_until_someone_chooses(self, connect, cloud):
+        unset, spec = await connect({"floating-network-id": ""}), service_spec()
+        with pytest.raises(Refused, match="floating-network-id"):
+            await unset.ensure(spec)
+        assert cloud.leftovers() == []
+        private = await address(await connect({"floating-network-id": "none"}), spec)
+        assert await address(unset, spec) == private and not cloud.floating_ips
 
     async def test_ipv6_has_none(self, connect, cloud):
         provider = await connect({"ip-family": "IPv6"})
@@ -380,6 +396,16 @@ class TestAnnotations:
         assert not seen.configured and seen.ingress[0].ip == "203.0.113.1"
         await provider.update_targets(refused, [B], [A])
         assert cloud.routes() == {(80, B.id, 30080)}
+
+    async def test_a_refused_service_can_still_shut_clients_out(self, provider, cloud, spec):
+        refused = asking({"class": "internal"}, spec)
+        listener = f"listeners/{cloud.only('listener')['id']}"
+        closing = replace(refused, source_ranges=("10.0.0.0/8",), annotations=refused.annotations | INTERNAL)
+        for each in (closing, refused):
+            with pytest.raises(Refused, match="class"):
+                await provider.ensure(each)
+            assert cloud.by_hand("GET", listener)["allowed_cidrs"] == ["10.0.0.0/8"]
+            assert [ip["port_id"] for ip in cloud.floating_ips.values()] == [None]
 
     async def test_an_allowed_subnet_is_used_but_cannot_change(self, connect, cloud):
         provider = await connect({"allow": f"shop={OTHER_SUBNET}"})

@@ -23,7 +23,7 @@ LOCAL = annotated(
 A, B = Target("10.0.0.1", "a"), Target("10.0.0.2", "b")
 
 
-async def test_it_opens_whole_and_needs_no_write(provider, cloud, wire):
+async def test_it_opens_whole_and_gains_only_longer_idle_time_outs(provider, cloud, wire):
     stored = json.loads(Path(__file__).with_name("first_release.json").read_text())
     cloud.floating_ips = {ip["id"]: ip for ip in stored.pop("floating_ips")}
     for table, rows in stored.items():
@@ -35,9 +35,11 @@ async def test_it_opens_whole_and_needs_no_write(provider, cloud, wire):
     assert set(await provider.list_owned("prod", "lbsync.io/lb")) == {CLUSTER.owner, LOCAL.owner}
     for spec, address in ((CLUSTER, "203.0.113.1"), (LOCAL, "203.0.113.2")):
         for seen in (await provider.observe(spec), await provider.ensure(spec)):
-            assert seen.configured and seen.ingress[0].ip == address and not seen.warnings
+            assert seen.ingress[0].ip == address and not seen.warnings
             assert (seen.targets, seen.partial, seen.draining) == ([A], [], [B])
+        assert seen.configured
     attached = service_spec(attach=next(pool["id"] for pool in stored["pool"] if pool["name"] == "80"))
     seen = await provider.observe(attached)
     assert (ids(seen.targets), seen.partial, seen.draining) == ([A.id, FOREIGN["address"]], [], [B])
-    assert not wire.writes
+    idle = {"listener": {"timeout_client_data": 350_000, "timeout_member_data": 350_000}}
+    assert [json.loads(write.content) for write in wire.writes] == [idle, idle]
