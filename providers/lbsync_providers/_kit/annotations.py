@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
-from lbsync.provider import Refused
+from lbsync.provider import BalancerSpec, Refused
 from lbsync.util.booleans import parse_bool
 from lbsync_providers._kit.errors import one_line
 
@@ -64,6 +64,14 @@ class Annotations:
         if self.text("hostname") and not _HOSTNAME.fullmatch(self.text("hostname")):
             raise self.invalid("hostname", "a DNS name in lower case")
         return self.text("hostname")
+
+    def require_no_bypass(self, spec: BalancerSpec, name: str) -> None:
+        """Call it before turning PROXY protocol on, with the annotation that asks for it."""
+        if not (spec.ip_mode_works or self.hostname()):
+            raise Refused(
+                f"annotation {self.prefix}{name}: before Kubernetes 1.30, pods bypass the load balancer "
+                f"and send no PROXY header; set {self.prefix}hostname to a DNS name for its address"
+            )
 
     def invalid(self, name: str, accepted: str) -> Refused:
         return Refused(f"annotation {self.prefix}{name}: {one_line(self.text(name), 60)!r} is not {accepted}")

@@ -64,6 +64,7 @@ class _Attachment:
     checks: list[HealthCheck] = field(default_factory=list)
     """Those that the engine is to judge."""
     advice: list[str] = field(default_factory=list)
+    blind_check: bool = False
     skimmed: bool = False
     """It comes from the account's listing, so the groups' attributes are still to be read."""
 
@@ -90,6 +91,7 @@ class Attached:
             held,
             owner=found.owner,
             target_limit=self._options.target_limit(max(sharing.values(), default=1)),
+            blind_check=found.blind_check,
             health_checks=list(dict.fromkeys(found.checks)),
             warnings=[*found.obstacles, *missing, *held.warnings, *dict.fromkeys(found.advice)],
         )
@@ -154,7 +156,8 @@ class Attached:
     async def _note_check(self, found: _Attachment, group: Group) -> None:
         """The engine advises kube-proxy's check, which PROXY protocol fails, so those are judged here."""
         spec, check = found.spec, _health_check(group)
-        attributes = {} if found.skimmed else await group.attributes(self._api)
+        later = found.skimmed and not spec.local  # a Local Service's members depend on the check
+        attributes = {} if later else await group.attributes(self._api)
         if attributes.get(RESET_UNHEALTHY) == "true":
             found.advice.append(
                 f"target group {group.name} resets open connections when a node fails its check, as one does "
@@ -162,8 +165,9 @@ class Attached:
             )
         on_node_port = check.port in {listener.node_port for listener in spec.listeners}
         proxied = attributes.get(PROXY_PROTOCOL) == "true"
-        found.checks.append(spec.health_check if proxied or found.skimmed else check)
+        found.checks.append(spec.health_check if proxied or later else check)
         if proxied and not on_node_port:
+            found.blind_check = True
             fault = "fails every check by HTTP" if check.path else "cannot say more than that it runs"
             found.advice.append(
                 f"target group {group.name} has PROXY protocol on, under which kube-proxy {fault}; "
@@ -229,6 +233,8 @@ def _no_port(group: Group, listeners: Sequence[Listener]) -> str:
 
 def _health_check(group: Group) -> HealthCheck:
     port = str(group.described.get("HealthCheckPort", ""))
-    is_http = group.described.get("HealthCheckProtocol") in ("HTTP", "HTTPS")
-    path = (group.described.get("HealthCheckPath") or "/") if is_http else ""
-    return HealthCheck(int(port) if port.isdigit() else group.node_port or 0, path)
+    protocol = group.described.get("HealthCheckProtocol", "TCP")
+    check = HealthCheck(int(port) if port.isdigit() else group.node_port or 0, "")
+    if protocol == "TCP":
+        return check
+    return HealthCheck(check.port, group.described.get("HealthCheckPath") or "/", protocol)

@@ -1,6 +1,6 @@
 """The health check of each target group. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lbsync.provider import BalancerSpec
 from lbsync_providers._kit.annotations import whole_number
@@ -40,16 +40,16 @@ def read_checks(given: Given, spec: BalancerSpec, *, proxied: bool) -> dict[int,
 def check_warnings(spec: BalancerSpec, *, proxied: bool) -> list[str]:
     if _tcp_node_ports(spec):
         return [LATE_SIGNAL] if proxied and spec.local else []
-    if not spec.health_check.path:
-        return [
-            "AWS cannot check a UDP port, so every target fails its check and all of them get traffic; "
-            "add a TCP port to the Service, or use kube-proxy's check"
-        ]
-    only_alive = (
-        "with PROXY protocol and no TCP port, AWS can check only that kube-proxy runs, and sends to nodes "
-        "that have no endpoint; add a TCP port to the Service, or set lbsync.io/local-targets: hosts"
+    no_check = (
+        "AWS cannot check a UDP port, so every target fails its check and all of them get traffic; "
+        "add a TCP port to the Service, or use kube-proxy's check"
     )
-    return [only_alive] if proxied and spec.local else []
+    return [] if spec.health_check.path else [no_check]
+
+
+def is_blind(groups: Sequence[Json]) -> bool:
+    """With no TCP port to try, a check by TCP says nothing of where a Local Service's pods are."""
+    return {(group["Protocol"], group["HealthCheckProtocol"]) for group in groups} == {("UDP", "TCP")}
 
 
 def has_check(described: Mapping[str, object], wanted: Json) -> bool:

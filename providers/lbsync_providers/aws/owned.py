@@ -12,6 +12,7 @@ from lbsync_providers._kit.ownership import tagged_owner
 from lbsync_providers.aws.annotations import PREFIX
 from lbsync_providers.aws.api import Api, WouldWrite, unpair
 from lbsync_providers.aws.builder import Builder
+from lbsync_providers.aws.checks import is_blind
 from lbsync_providers.aws.consistency import Waits
 from lbsync_providers.aws.desired import Desired, desired_for, ranges_while_refused
 from lbsync_providers.aws.firewall import Firewall, node_rules
@@ -191,4 +192,5 @@ class Owned:
             ingress=[Ingress(hostname=stack.balancer["DNSName"])],
             target_limit=self._options.target_limit(groups),
             warnings=warnings,
+            blind_check=is_blind([group.described for group in stack.groups]),
         )

@@ -31,6 +31,7 @@ class AwsProvider(Provider):
         start_seconds=300,
         notice_seconds=60,
         stop_seconds=120,
+        fails_open=True,
     )
     _owned: Owned
     _attached: Attached

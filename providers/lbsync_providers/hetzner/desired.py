@@ -79,6 +79,8 @@ class Desired:
             raise Refused(
                 f"hetzner: no location; annotate {PREFIX}location, or set --provider-option location=fsn1"
             )
+        if self._proxy:
+            self._given.require_no_bypass(self._spec, "uses-proxyprotocol")
         for name in FLAG_DEFAULTS:  # only for a new one: honouring them would change those that serve
             variable = f"HCLOUD_LOAD_BALANCERS_{name.upper().replace('-', '_')}"
             if os.environ.get(variable, "").lower() in ("1", "t", "true") and not self._given.text(name):
@@ -116,6 +118,8 @@ class Desired:
                 f"hetzner: type {kind.name} has room for {kind.max_services} ports, and the Service has "
                 f"{len(self._services)}; choose a larger one with the annotation {PREFIX}type"
             )
+        if self._proxy and not any(service["proxyprotocol"] for service in present.values()):
+            self._given.require_no_bypass(self._spec, "uses-proxyprotocol")
         for port, service in self._services.items():
             if not holds(present.get(port), service):
                 yield Step("update_service" if port in present else "add_service", _complete(service))

@@ -1,7 +1,7 @@
 """The adapter itself."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -36,6 +36,10 @@ from lbsync_providers.hetzner.model import LoadBalancer, Location, Named
 from lbsync_providers.hetzner.options import DEFAULTS, read_options
 
 _CCM_LABEL = "hcloud-ccm/service-uid"
+_SHARED = (
+    f"The load balancer has the label {_CCM_LABEL}, so Hetzner's controller may undo lbsync's changes; "
+    "turn off its load balancer support, then remove the label."
+)
 
 
 class HetznerProvider(Provider):
@@ -222,7 +226,11 @@ class HetznerProvider(Provider):
         )
         if spec.attach:
             checks = list(dict.fromkeys(map(_health_check, ours)))
-            return replace(seen, health_checks=checks, warnings=[*warnings, *_misfits(balancer, spec)])
+            if spec.listeners and not ours:
+                ports = ", ".join(map(str, sorted(node_ports)))
+                warnings.append(f"none of its services leads to a node port of the Service ({ports})")
+            hazards = {"shared-pool": _SHARED} if _CCM_LABEL in balancer.labels else {}
+            return replace(seen, health_checks=checks, warnings=warnings, hazards=hazards)
         desired = self._desired(spec)
         return replace(
             seen,
@@ -238,18 +246,7 @@ def _key(spec: BalancerSpec) -> str | tuple[str, str, str]:
 
 def _health_check(service: Json) -> HealthCheck:
     check = service["health_check"]
-    return HealthCheck(
-        check["port"], (check["http"].get("path") or "/") if check["protocol"] == "http" else ""
-    )
-
-
-def _misfits(balancer: LoadBalancer, spec: BalancerSpec) -> Iterator[str]:
-    forwarded = {service["destination_port"] for service in balancer.services}
-    if spec.listeners and not any(listener.node_port in forwarded for listener in spec.listeners):
-        ports = ", ".join(str(listener.node_port) for listener in spec.listeners)
-        yield f"no service of load balancer {balancer.id} leads to a node port of the Service ({ports})"
-    if _CCM_LABEL in balancer.labels:
-        yield (
-            f"load balancer {balancer.id} has the label {_CCM_LABEL}, so Hetzner's controller may undo "
-            "lbsync's changes; turn off its load balancer support, then remove the label"
-        )
+    if check["protocol"] != "http":
+        return HealthCheck(check["port"], "")
+    http = check["http"]
+    return HealthCheck(check["port"], http.get("path") or "/", "HTTPS" if http.get("tls") else "HTTP")

@@ -7,8 +7,7 @@ from lbsync_providers._kit.errors import one_line
 from lbsync_providers.openstack.members import Backend
 from lbsync_providers.openstack.model import Listener, LoadBalancer, Member, Monitor, Pool
 from lbsync_providers.openstack.octavia import Octavia, failure
-from lbsync_providers.openstack.options import OpenStackOptions, canonical_uuid
-from lbsync_providers.openstack.ovn import ovn_warnings
+from lbsync_providers.openstack.options import CLOSED_NODE_PORTS, OpenStackOptions, canonical_uuid
 
 
 def pool_ids(attach: str) -> list[str]:
@@ -82,7 +81,8 @@ def health_checks(backends: Sequence[Backend]) -> list[HealthCheck]:
                 m for m in backend.members if m.protocol_port == backend.node_port and not m.made_by_lbsync
             ]
             ports = [backend.monitor_port or backend.node_port, *(member.monitor_port for member in found)]
-            checks += [HealthCheck(port, path) for port in ports if port]
+            protocol = backend.monitor.type if path else "HTTP"
+            checks += [HealthCheck(port, path, protocol) for port in ports if port]
     return list(dict.fromkeys(checks))
 
 
@@ -96,8 +96,8 @@ def misfits(backends: Sequence[Backend], spec: BalancerSpec, options: OpenStackO
     for balancer in {backend.balancer.id: backend.balancer for backend in backends}.values():
         if balancer.failed:
             yield failure(balancer)
-    if any(backend.balancer.is_ovn for backend in backends):
-        yield from ovn_warnings(spec, options)
+    if any(backend.balancer.is_ovn for backend in backends) and not options.node_ports_open:
+        yield CLOSED_NODE_PORTS
     for backend in backends:
         if spec.listeners and backend.node_port is None:
             yield unmatched(backend)

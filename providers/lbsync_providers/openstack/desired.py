@@ -9,8 +9,7 @@ from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.ownership import owner_labels
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.openstack.model import LoadBalancer, as_tags
-from lbsync_providers.openstack.options import ID_OPTIONS, PREFIX, OpenStackOptions
-from lbsync_providers.openstack.ovn import BLIND_TO_HOSTS, CLOSED_NODE_PORTS, is_blind_to_hosts, ovn_warnings
+from lbsync_providers.openstack.options import CLOSED_NODE_PORTS, ID_OPTIONS, PREFIX, OpenStackOptions
 
 KEEP_FLOATING_IP = "lbsync.io/keep-floating-ip=true"
 INTERNAL = "service.beta.kubernetes.io/openstack-internal-load-balancer"
@@ -99,11 +98,6 @@ class Desired:
         self._refuse_what_is_unsafe()
         if api:
             self._refuse_what_is_newer_than(api)
-        # One that already runs gets a warning instead, so that its other settings stay in step.
-        if self.ovn and is_blind_to_hosts(spec) and not (balancer and balancer.listeners):
-            raise Refused(
-                f"openstack: {BLIND_TO_HOSTS}; use externalTrafficPolicy: Cluster, or the amphora driver"
-            )
         if self.ovn and not options.node_ports_open and (balancer is None or balancer.is_bare):
             raise Refused(f"openstack: {CLOSED_NODE_PORTS}")
         if balancer:
@@ -121,6 +115,7 @@ class Desired:
                 "openstack: no network for a public address; set --provider-option floating-network-id to "
                 f"one of `openstack network list --external` or to none, or annotate {INTERNAL}"
             )
+        self.require_no_bypass()
         fields = {
             "name": f"lbsync_{owner.namespace}_{owner.name}",
             "tags": as_tags(owner_labels(owner)) + [KEEP_FLOATING_IP] * self.keep_floating_ip,
@@ -156,6 +151,10 @@ class Desired:
             "expected_codes": "200",
         }
 
+    def require_no_bypass(self) -> None:
+        if self.tcp_pool != "TCP":
+            self._given.require_no_bypass(self.spec, "proxy-protocol")
+
     def require_floating_network(self, actual: str) -> None:
         if self._given.given("floating-network-id") and actual != self.floating_network_id:
             raise Refused(
@@ -167,8 +166,8 @@ class Desired:
         if len(self.spec.families) > 1:
             family = self.options.family
             yield f"the load balancer serves only {family}, as the provider option ip-family says"
-        if self.ovn:
-            yield from ovn_warnings(self.spec, self.options)
+        if self.ovn and not self.options.node_ports_open:
+            yield CLOSED_NODE_PORTS
         if self._unmonitored:
             yield f"annotation {PREFIX}enable-health-monitor is ignored: lbsync always checks its members"
         for name, wanted, actual in (

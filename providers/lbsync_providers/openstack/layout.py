@@ -69,6 +69,8 @@ class Layout(Struct):
 
     def changes(self, desired: Desired) -> Iterator[Change]:
         """Those that can be made now. They bring new IDs, so read again and ask again, until none is left."""
+        if not any(backend.pool.protocol.startswith("PROXY") for backend in self.backends):
+            desired.require_no_bypass()
         ports = {(port.protocol, port.port): port for port in desired.spec.listeners}
         listeners = {(listener.protocol, listener.protocol_port): listener for listener in self.listeners}
         for key, listener in listeners.items():

@@ -146,7 +146,9 @@ def membership(backends: Sequence[Backend]) -> Balancer:
     checked = classify(
         [states for states, _ in live], health=[found for _, found in live if found is not None]
     )
-    return replace(classify(ports, names), health=checked.health)
+    # OVN's UDP check takes silence for success, and a node without a Local Service's pod is silent.
+    blind = any(backend.balancer.is_ovn and backend.pool.protocol != "TCP" for backend in backends)
+    return replace(classify(ports, names), health=checked.health, blind_check=blind)
 
 
 def _state(backend: Backend, members: Sequence[Member]) -> State:

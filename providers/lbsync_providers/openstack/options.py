@@ -11,6 +11,10 @@ from lbsync_providers._kit.errors import unless_refused
 
 PREFIX = "loadbalancer.openstack.org/"
 ID_OPTIONS = ("subnet-id", "member-subnet-id", "floating-network-id", "flavor-id")
+CLOSED_NODE_PORTS = (
+    "the ovn driver keeps each client's address, so the nodes' security groups must admit the "
+    "clients to the node ports; once they do, set --provider-option node-ports-open=true"
+)
 _OPTIONS = (
     *ID_OPTIONS, "availability-zone", "cloud", "clouds-file", "octavia-provider", "ip-family",
     "drain-timeout", "allow", "node-ports-open",

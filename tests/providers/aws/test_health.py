@@ -115,7 +115,7 @@ async def test_an_attached_group_with_proxy_protocol_is_not_sent_to_kube_proxy(a
     attached = spec(attach=arn, **LOCAL)
     seen = await provider.observe(attached)
     assert [advice in warning for warning in seen.warnings] == [True]
-    assert health_check_mismatch(attached, seen) is None
+    assert health_check_mismatch(attached, seen) is None and seen.blind_check == (advice != "preStop")
 
 
 async def test_an_attached_group_that_resets_connections_is_named(aws, provider):
@@ -123,3 +123,16 @@ async def test_an_attached_group_that_resets_connections_is_named(aws, provider)
     aws.set_attribute(arn, RESETS, "true")
     (warning,) = (await provider.observe(spec(attach=arn))).warnings
     assert f"{RESETS}=false" in warning
+
+
+async def test_proxy_protocol_with_only_udp_leaves_the_choice_of_hosts_to_lbsync(provider):
+    udp, proxied = ("UDP", 53, 30053), {"annotations": {"proxy-protocol": "*"}}
+    assert not (await provider.ensure(spec(udp, **LOCAL))).blind_check
+    assert (await provider.ensure(spec(udp, **proxied, **LOCAL))).blind_check
+    assert not (await provider.ensure(spec(udp, TWO_PORTS[0], **proxied, **LOCAL))).blind_check
+
+
+@pytest.mark.parametrize(("protocol", "path"), [("HTTP", "/"), ("HTTPS", "/healthz")])
+async def test_an_attached_check_is_reported_whole(aws, provider, protocol, path):
+    arn = aws.make_group(HealthCheckProtocol=protocol, HealthCheckPort="10256", HealthCheckPath=path)
+    assert (await provider.observe(spec(attach=arn))).health_checks == [HealthCheck(10256, path, protocol)]

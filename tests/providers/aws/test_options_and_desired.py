@@ -151,18 +151,11 @@ def test_a_timeout_is_sent_below_its_interval():
     assert drawn.health_checks[30080]["HealthCheckTimeoutSeconds"] == 9
 
 
-@pytest.mark.parametrize(
-    ("fields", "port", "warning"),
-    [
-        ({"health_check": HealthCheck(30053, "")}, "30053", "cannot check a UDP port"),
-        ({"annotations": {"proxy-protocol": "*"}, "local": True}, "10256", "only that kube-proxy runs"),
-    ],
-)
-def test_a_tcp_check_of_a_service_with_only_udp_warns(fields, port, warning):
-    drawn = desired_for(spec(("UDP", 53, 30053), **fields), read_options({}))
+def test_a_node_port_check_of_a_service_with_only_udp_warns():
+    drawn = desired_for(spec(("UDP", 53, 30053), health_check=HealthCheck(30053, "")), read_options({}))
     check = drawn.health_checks[30053]
-    assert (check["HealthCheckProtocol"], check["HealthCheckPort"]) == ("TCP", port)
-    assert warning in drawn.warnings[0]
+    assert (check["HealthCheckProtocol"], check["HealthCheckPort"]) == ("TCP", "30053")
+    assert "cannot check a UDP port" in drawn.warnings[0]
 
 
 def test_udp_groups_get_no_attribute_that_is_for_tcp_alone():

@@ -310,7 +310,8 @@ class TestPrivateNetworks:
     async def test_the_first_target_uses_the_network_and_others_follow(self, provider, fake, first, private):
         await provider.ensure(spec := asking(first))
         await provider.update_targets(spec, [A], [])
-        assert not (await provider.observe(spec := asking({}, spec))).partial
+        spec = asking({}, spec)
+        assert not (await provider.observe(spec)).partial
         await provider.update_targets(spec, [B], [])
         assert routes(fake.only) == [private, private]
 
@@ -416,6 +417,16 @@ class TestAnnotations:
         [service] = fake.only["services"]
         assert (service["health_check"]["protocol"], service["health_check"]["port"]) == (protocol, port)
         assert service["proxyprotocol"] == ("uses-proxyprotocol" in values)
+
+    async def test_without_ip_mode_turning_proxy_protocol_on_needs_a_hostname(self, provider):
+        plain = service_spec(ip_mode_works=False)
+        proxied = asking({"uses-proxyprotocol": "true"}, plain)
+        for _ in ("new", "running"):
+            with pytest.raises(Refused, match=f"set {PREFIX}hostname"):
+                await provider.ensure(proxied)
+            await provider.ensure(plain)
+        await provider.ensure(asking({"uses-proxyprotocol": "true", "hostname": "lb.example.com"}, plain))
+        assert (await provider.ensure(proxied)).configured, "one that already sends the header goes on"
 
 
 class TestOwned:
@@ -538,8 +549,10 @@ class TestAttached:
         spec = service_spec(attach=str(fake.made_elsewhere(labels={"hcloud-ccm/service-uid": "u"})["id"]))
         seen = await provider.observe(asking({"protocol": "https", "location": "ash"}, spec))
         assert list(seen.health_checks) == [HealthCheck(30080, "")]
-        [warning] = seen.warnings
-        assert "Hetzner's controller may undo" in warning
+        assert "Hetzner's controller may undo" in seen.hazards["shared-pool"] and not seen.warnings
+        assert (await provider.observe(replace(spec, listeners=()))).hazards
+        fake.only["services"][0]["health_check"] |= {"protocol": "http", "http": {"path": "", "tls": True}}
+        assert list((await provider.observe(spec)).health_checks) == [HealthCheck(30080, "/", "HTTPS")]
         seen = await provider.observe(replace(spec, listeners=(Listener("TCP", 80, 31000),)))
         assert "node port of the Service (31000)" in seen.warnings[0]
 

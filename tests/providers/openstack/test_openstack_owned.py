@@ -90,6 +90,7 @@ class TestCreation:
                 service_spec(Listener("SCTP", 53, 30053)),
                 "SCTP needs .* 2.23, and this cloud has 2.22",
             ),
+            (None, asking({"proxy-protocol": "v2"}, service_spec(ip_mode_works=False)), "org/hostname"),
             (None, service_spec(*range(1, 102)), "101 ports, and the limit is 100"),
         ],
     )
@@ -256,16 +257,14 @@ class TestOvn:
             await untold.ensure(service_spec())
         assert len(cloud.rows("listener")) == 1
 
-    async def test_local_udp_is_refused_unless_it_already_runs(self, connect, cloud):
-        provider = await connect({"octavia-provider": "", "node-ports-open": "true"})
+    async def test_a_udp_check_is_not_trusted(self, provider, cloud):
         spec = service_spec(Listener("UDP", 53, 30053), local=True, health_check=HealthCheck(32000))
-        with pytest.raises(Refused, match="cannot tell which nodes"):
-            await provider.ensure(spec)
-        await provider.ensure(replace(spec, local=False))
+        await provider.ensure(spec)
         cloud.unhealthy = set()
         await provider.update_targets(spec, [A], [])
         seen = await provider.observe(spec)
-        assert seen.configured and "lbsync.io/local-targets" in seen.warnings[0]
+        assert seen.configured and seen.blind_check and not seen.warnings
+        assert (await provider.observe(replace(spec, attach=cloud.only("pool")["id"]))).blind_check
         assert seen.health == {}, "ONLINE means nothing for UDP"
 
 
@@ -416,9 +415,13 @@ class TestAnnotations:
         with pytest.raises(Refused, match=f"is on subnet {OTHER_SUBNET}"):
             await provider.ensure(asking({"subnet-id": SUBNET}, spec))
 
-    async def test_a_boolean_is_read_as_kubernetes_reads_it(self, provider, cloud):
-        await provider.ensure(asking({"proxy-protocol": "1"}))
+    async def test_without_ip_mode_turning_proxy_protocol_on_needs_a_hostname(self, provider, cloud, spec):
+        old = replace(spec, ip_mode_works=False)
+        with pytest.raises(Refused, match=f"set {PREFIX}hostname"):
+            await provider.ensure(asking({"proxy-protocol": "1"}, old))
+        await provider.ensure(asking({"proxy-protocol": "1", "hostname": "lb.example.com"}, old))
         assert cloud.only("pool")["protocol"] == "PROXY"
+        assert (await provider.ensure(asking({"proxy-protocol": "1"}, old))).configured
 
     async def test_owning_needs_a_subnet(self, connect):
         with pytest.raises(Refused, match="--provider-option subnet-id"):
