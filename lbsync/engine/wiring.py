@@ -2,9 +2,11 @@
 
 import asyncio
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 
 from lbsync.core.decide.spec import spec_for
+from lbsync.core.model.events import EventReason
 from lbsync.core.model.objects import Node, Service, Slice
 from lbsync.engine.gateway.calls import Check, ProviderWriter
 from lbsync.engine.gateway.rate_limit import Priority
@@ -12,13 +14,14 @@ from lbsync.engine.report.events import Notifier, Publish
 from lbsync.engine.report.log import Reporter
 from lbsync.engine.services.controller import Reconciler, ServiceController
 from lbsync.engine.services.dry_run import DryRunReconciler
-from lbsync.engine.services.marks import Marks, ServicePatcher
 from lbsync.engine.services.orphans import OrphanSearch
 from lbsync.engine.services.pool_locks import PoolLocks
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.reconcile import LiveReconciler
+from lbsync.engine.services.service_writer import ServicePatcher, ServiceWriter
+from lbsync.engine.services.state import ServiceState
+from lbsync.engine.services.turn import WriteSide
 from lbsync.engine.services.write_check import WriteCheck
-from lbsync.engine.services.write_side import WriteSide
 from lbsync.kube.watch import Store
 from lbsync.provider import Provider, ProviderError
 
@@ -28,23 +31,24 @@ class Engine:
 
     def __init__(self, read: ReadSide, reconciler: Reconciler, reporter: Reporter) -> None:
         self.read = read
+        self.readings = read.readings
         self.events = reporter.events
         self.controller = ServiceController(read, reconciler, reporter)
         self._reporter = reporter
         self._orphans = OrphanSearch(read, reconciler)
         self._fault_timer: asyncio.TimerHandle | None = None
-        cluster, store, affect = read.cluster, read.store, self.controller.affect
+        cluster, store = read.cluster, read.store
         self.services: Store[Service] = Store(store.replace, store.put, store.drop)
         self.nodes: Store[Node] = Store(self._replace_nodes, self._put_node, self._drop_node)
         self.slices: Store[Slice] = Store(
-            lambda slices: affect(cluster.replace_slices(slices)),
-            lambda piece: affect(cluster.put_slice(piece)),
-            lambda piece: affect(cluster.drop_slice(piece.key)),
+            lambda slices: self._endpoints_changed(cluster.replace_slices(slices), store.by_key),
+            lambda piece: self._endpoints_changed(cluster.put_slice(piece), [piece.service]),
+            lambda piece: self._endpoints_changed(cluster.drop_slice(piece.key), [piece.service]),
         )
         cluster.on_node_change = self._node_changed
 
     async def run(self) -> None:
-        self.read.observer.start()
+        self.read.times.started_at = self.read.clock()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.controller.run())
             tasks.create_task(self._orphans.run())
@@ -58,6 +62,12 @@ class Engine:
                 await read.provider.observe(read.role.spec(spec, service), Priority.CHANGE)
         read.role.standby = False
         self.controller.wake_all()
+
+    def _endpoints_changed(self, affected: set[str], keys: Iterable[str]) -> None:
+        """Only some changes of endpoints affect the backends."""
+        self.controller.affect(affected)
+        for key in self.read.store.by_key.keys() & keys:
+            self.readings.on_change(key)
 
     def _replace_nodes(self, nodes: list[Node]) -> None:
         self.controller.affect(self.read.cluster.replace_nodes(nodes))
@@ -98,9 +108,17 @@ def live_engine(
     write = WriteSide(
         read=read,
         provider=ProviderWriter(provider, read.gateway),
-        marks=Marks(read, patcher),
+        services=ServiceWriter(read, patcher),
         locks=PoolLocks(read),
         check=WriteCheck(lambda: None if role.standby else check_leader(), read.stale),
         reporter=Reporter(Notifier(lambda event: None if role.standby else publish(event)), dry_run=False),
     )
+
+    def drifted(state: ServiceState, drift: str) -> None:
+        read.metrics.drift.inc()
+        write.reporter.events.warn(
+            state.service, EventReason.DRIFT_DETECTED, f"Changed outside lbsync: {drift}."
+        )
+
+    read.observer.on_drift = drifted
     return Engine(read, LiveReconciler(write), write.reporter)

@@ -6,7 +6,7 @@ import random
 import structlog
 from msgspec.structs import replace
 
-from lbsync.core.model.balancer import HealthCheck, Listener
+from lbsync.core.model.balancer import Listener
 from lbsync.core.model.objects import Endpoint, Node, Service, Taint
 from lbsync.kube.access import ApiError
 from lbsync.provider import ProviderError, TargetRejected, Throttled
@@ -40,8 +40,9 @@ class History:
         provider = self.provider = LaggingProvider() if calm else LaggingProvider(*lags)
         provider.target_limit = None if calm else rng.choice([None, None, 3, 4])
         provider.capabilities = replace(provider.capabilities, batch_size=rng.choice([None, None, 1, 2]))
+        provider.checks_suit = True
         for pool in POOLS:
-            provider.balancers[pool] = MockBalancer(targets={FOREIGN: ""}, health_check=HealthCheck(10256))
+            provider.balancers[pool] = MockBalancer(targets={FOREIGN: ""})
         slowest = 0 if calm else rng.choice([0, 0.05, 2])
         self.world = World(
             provider,

@@ -166,7 +166,7 @@ class Judge:
                 {*members, *desired},
                 *({a for a in members | desired if (":" in a) == six} for six in (0, 1)),
             )
-            if family & desired and not family & serving & desired & members
+            if not family & serving & desired & members
         ]
         if not allow_empty and (last := serving & members & set().union(*unserved)):
             members, strangers = members - last, strangers + len(last)  # LastServing keeps them for good

@@ -3,6 +3,8 @@
 import asyncio
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from lbsync.provider import Health
 from lbsync_providers.mock import MockProvider
 
@@ -13,6 +15,9 @@ class LaggingProvider(MockProvider):
         self.start_delay = start_delay
         self.read_lag = read_lag
         self.unknown = set()
+        self.extras = {}
+        """Fields for every Balancer that it reports."""
+        self.checks_suit = False
         self.on_read = lambda key, balancer, lagged: None
         self._added_at = {}
         self._past = defaultdict(list)
@@ -54,6 +59,10 @@ class LaggingProvider(MockProvider):
                 self._added_at |= {
                     (id(after.targets), t): self._now() for t in after.targets.keys() - targets
                 }
+
+    def _describe(self, balancer, spec):
+        checks = {"health_checks": [spec.health_check]} if self.checks_suit else {}
+        return replace(super()._describe(balancer, spec), **self.extras | checks)
 
     def _health(self, balancer, address, node):
         if not self.reports_health or address in self.unknown or node in self.unknown:

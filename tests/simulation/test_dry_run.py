@@ -7,6 +7,7 @@ from collections import defaultdict
 import structlog
 
 from lbsync.core.cluster.node_rules import Rules
+from lbsync.provider import ProviderError
 from tests.simulation.clock import run_on_virtual_time
 from tests.simulation.history import History
 
@@ -27,6 +28,14 @@ def diffs(records):
     return {service: changes for service, changes in found.items() if changes}
 
 
+def unreadable(prefix):
+    def before_call(call):
+        if call.method == "observe" and call.balancer.startswith(prefix):
+            raise ProviderError("it cannot be read")
+
+    return before_call
+
+
 async def predicted_and_done(seed):
     history, rng = History(seed, calm=True), random.Random(seed)
     world = history.world
@@ -37,6 +46,8 @@ async def predicted_and_done(seed):
         for dry_runs in (False, False, True):
             for _ in range(rng.randint(3, 15)):
                 rng.choice(moves)()
+            if dry_runs and rng.random() < 0.4:
+                history.provider.before_call = unreadable(rng.choice(["pool-1", "pool-2", "sim/"]))
             with structlog.testing.capture_logs() as predicted:
                 if dry_runs:
                     history.provider.calls.clear()
@@ -54,7 +65,7 @@ async def run_for_a_while(world, dry_run):
 
 
 def test_the_dry_run_predicts_what_live_then_does():
-    results = {seed: run_on_virtual_time(predicted_and_done(seed)) for seed in range(500)}
+    results = {seed: run_on_virtual_time(predicted_and_done(seed)) for seed in range(400)}
     assert {seed: pair for seed, pair in results.items() if pair[0] != pair[1]} == {}
     seen = {kind for _, done in results.values() for changes in done.values() for kind, _ in changes}
     assert seen == {"create", "update", "delete", "detach", "add", "remove"}

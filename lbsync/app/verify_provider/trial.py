@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from lbsync.app.verify_provider.calls import Calls, Interrupted
 from lbsync.app.verify_provider.scratch import Scratch
-from lbsync.core.decide.spec import describe_check
+from lbsync.core.decide.checks import describe_check
 from lbsync.provider import Balancer, ConfigError, Health, Owner, ProviderError, Refused, Target
 from lbsync.util.durations import format_duration
 from lbsync.util.phrases import join_first, plural

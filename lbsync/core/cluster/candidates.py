@@ -24,6 +24,7 @@ class Candidate(Struct, frozen=True, gc=False):
     labelled: bool
     """It has the exclusion label, so it may stay in a pool but is never added."""
     cordoned: bool
+    evicted: bool
     unreachable: bool
     rank: int
 
@@ -128,6 +129,7 @@ class Candidates:
             ready=is_ready(node),
             labelled=self._rules.never_adds(node),
             cordoned=node.cordoned and self._rules.reads_endpoints,
+            evicted=node.evicted,
             unreachable=node.fault == NETWORK_UNAVAILABLE,
             rank=stable_hash(node.name),
         )

@@ -1,4 +1,4 @@
-"""The rows of the rule table that depend on the node alone. See docs/rules.md."""
+"""The rows of the rule table that depend on the node alone. See docs/how-it-decides.md."""
 
 from enum import StrEnum
 from hashlib import blake2b

@@ -1,5 +1,6 @@
 """The nodes, and which provider target stands for which."""
 
+import re
 from collections.abc import Callable, KeysView, Sequence
 
 from lbsync.core.cluster.addresses import ADDRESS_TYPES, Preference, usable_addresses
@@ -11,6 +12,7 @@ from lbsync.core.model.target_set import Ids, TargetSet, shared
 TargetOf = Callable[[Machine], Target | None]
 _REMEMBERED = 10_000
 _LARGE = 200
+_BEFORE_IP_MODE = re.compile(r"v1\.[12]?\d\.")
 
 
 def target_by_address(machine: Machine) -> Target | None:
@@ -22,6 +24,8 @@ class NodeTargets:
         self.by_name: dict[str, Node] = {}
         self.unwell: set[str] = set()
         """The IDs of the targets that may have a node which is not ready."""
+        self.without_ip_mode: set[str] = set()
+        """The nodes that are older than 1.30, whose kube-proxy ignores `ipMode`."""
         self.alternates: dict[str, Target] = {}
         """A node's target, by the ID that another of its equally preferred addresses would have."""
         self._id_set: Ids | None = None
@@ -51,6 +55,8 @@ class NodeTargets:
         before = {family: targets.get(node.name) for family, targets in self._targets.items()}
         self.drop(node.name)
         self.by_name[node.name] = node
+        if _BEFORE_IP_MODE.match(node.kubelet_version):
+            self.without_ip_mode.add(node.name)
         for family, targets in self._targets.items():
             choices = self._choices(node, family)
             if not choices:
@@ -77,6 +83,7 @@ class NodeTargets:
 
     def drop(self, name: str) -> None:
         self.by_name.pop(name, None)
+        self.without_ip_mode.discard(name)
         self._id_set = None
         for alternate in self._alternates_of.pop(name, ()):
             self.alternates.pop(alternate, None)
@@ -92,6 +99,11 @@ class NodeTargets:
 
     def target(self, name: str, family: Family) -> Target | None:
         return self._targets[family].get(name)
+
+    def ids_of(self, name: str) -> Ids:
+        """Every ID under which the node may be in a pool."""
+        own = (targets[name].id for targets in self._targets.values() if name in targets)
+        return frozenset(own).union(self._alternates_of.get(name, ()))
 
     def sharing(self, target_id: str) -> tuple[Target, ...]:
         """The present nodes' targets with this ID: two, while a new node has an old one's address."""

@@ -6,16 +6,16 @@ from functools import reduce
 from itertools import chain
 from operator import or_
 
-from lbsync.core.cluster.node_rules import LEAVING, Reason, stable_hash
+from lbsync.core.cluster.node_rules import LEAVING, Reason, is_ready, stable_hash
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.decide.family import FamilyDecision
 from lbsync.core.decide.family import Verdict as Verdict
 from lbsync.core.decide.local_pool import LocalPool
 from lbsync.core.decide.members import UNKNOWN_MEMBERS, Serving
 from lbsync.core.decide.members import Members as Members
-from lbsync.core.model.balancer import Family, Target
+from lbsync.core.model.balancer import Family, Health, Target
 from lbsync.core.model.objects import Hosts
-from lbsync.core.model.target_set import TargetSet
+from lbsync.core.model.target_set import Ids, TargetSet
 
 _KEPT = frozenset({Reason.HOSTS_LOCAL_ENDPOINTS, Reason.MIN_BACKENDS})
 _ON_PURPOSE = frozenset(
@@ -38,12 +38,14 @@ class Decision:
         self.hosts: Hosts = hosts if service.local else {}
         self._favoured: Hosts = self.hosts if rules.reads_endpoints else {}
         self._cluster = cluster
-        self.serving = Serving(cluster.nodes, members, hosts if service.local else None, service.families)
+        self.families = [each for each in service.families if each in members.families] or service.families
+        self.serving = Serving(cluster.nodes, members, hosts if service.local else None, self.families)
         self.hosts_only = False
         """Only the hosts of this Local Service are to be registered."""
         local = None
         if service.local and rules.reads_endpoints:
-            self.hosts_only = rules.hosts_only if self.options.hosts_only is None else self.options.hosts_only
+            chosen = self.options.hosts_only
+            self.hosts_only = (rules.hosts_only or members.blind) if chosen is None else chosen
             handover = cluster.handovers.get(key, ())
             local = LocalPool(hosts, members, self.serving, self.nodes, handover, hosts_only=self.hosts_only)
         self._narrow = bool(local and local.narrow)
@@ -56,6 +58,7 @@ class Decision:
                 each, each.base(service.local, keep_cordoned), self._favoured, members, self.serving, local
             )
             for each in followed.candidates
+            if each.family in self.families
         ]
         self.targets: TargetSet = reduce(or_, (family.targets for family in self._families))
         self._within_limit: set[str] | None = None
@@ -69,7 +72,7 @@ class Decision:
             v for f in self._families if family in (None, f.candidates.family) and (v := f.verdict(name))
         ]
         if not verdicts:
-            families = (family,) if family else self.service.families
+            families = (family,) if family else self.families
             addressable = any(self.nodes.target(name, each) for each in families)
             return Verdict(False, Reason.SELECTOR_MISMATCH if addressable else Reason.NO_ADDRESS)
         best = next((verdict for verdict in verdicts if verdict.eligible), verdicts[0])
@@ -87,6 +90,15 @@ class Decision:
 
     def has_working_endpoint(self) -> bool:
         return self._cluster.has_working_endpoint(self.service.key)
+
+    def failing_members(self) -> Ids:
+        """The members that fail their checks although they should pass. An idle Local node should not."""
+        members, health = self.members, self.members.health
+        suspects: Iterable[str] = health.exceptions
+        if health.usual is Health.UNHEALTHY:
+            suspects = self.serving.working_hosts() if self.service.local else members.ids or ()
+        unhealthy = (each for each in suspects if members.has(each) and health.of(each) is Health.UNHEALTHY)
+        return frozenset(each for each in unhealthy if each in self.targets and self._should_pass(each))
 
     def kept_for_health(self) -> list[str]:
         """The cordoned nodes that stay only because too few of the others serve."""
@@ -151,11 +163,18 @@ class Decision:
         found = [(target, self._verdict_on(target)) for target in self.nodes.sharing(target_id)]
         return max(found, key=lambda pair: (pair[1].eligible, pair[1].reason in LEAVING), default=None)
 
+    def _should_pass(self, target: str) -> bool:
+        nodes = [self.nodes.by_name[each.node] for each in self.nodes.sharing(target)]
+        if self.service.local:
+            return any(node.name in self.hosts and self.hosts[node.name].working for node in nodes)
+        well = any(is_ready(node) and not self.rules.departure(node) for node in nodes)
+        return well and self.has_working_endpoint()
+
     def _nodes_behind_targets(self) -> set[str]:
         return {each.node for target in self.targets for each in self.nodes.sharing(target)}
 
     def _verdict_on(self, target: Target) -> Verdict:
-        families = [f for f in self.service.families if self.nodes.target(target.node, f) == target]
+        families = [f for f in self.families if self.nodes.target(target.node, f) == target]
         if not families:
             return Verdict(False, Reason.NO_ADDRESS)
         return self.verdict(target.node, families[0] if len(families) == 1 else None)

@@ -45,8 +45,8 @@ def explain_standing(rules: Rules, node: Node) -> str:
 def explain(decision: Decision, name: str, verdict: Verdict) -> str:
     """Why the node is, or is not, a backend."""
     sentence = _sentence(decision, decision.nodes.by_name[name], verdict)
-    if verdict.eligible and len(decision.service.families) > 1:
-        for family in decision.service.families:
+    if verdict.eligible and len(decision.families) > 1:
+        for family in decision.families:
             if not (other := decision.verdict(name, family)).eligible:
                 sentence += f" Not an {family} backend: {other.reason}."
     return sentence
@@ -79,6 +79,8 @@ def _sentence(decision: Decision, node: Node, verdict: Verdict) -> str:
             return "A pod on it is being handed over, so its traffic moves to the other hosts first."
         case Reason.ENDPOINTS_TERMINATING:
             return "Its endpoints of this Local Service are all terminating, so it gets no new connections."
+        case Reason.NO_LOCAL_ENDPOINTS if decision.members.blind:
+            return "It has no working endpoint of this Local Service, and no check keeps traffic from it."
         case Reason.NO_LOCAL_ENDPOINTS:
             return "It has no working endpoint of this Local Service."
         case Reason.MIN_BACKENDS if node.name in decision.kept_for_health():
@@ -102,7 +104,7 @@ def _sentence(decision: Decision, node: Node, verdict: Verdict) -> str:
 
 
 def _no_address(decision: Decision, node: Node) -> str:
-    families = decision.service.families
+    families = decision.families
     if any(node.ipv4 if family == "IPv4" else node.ipv6 for family in families):
         if not any(usable_addresses(node, family, decision.rules.addresses) for family in families):
             return "None of its addresses matches --node-address."
@@ -144,7 +146,7 @@ def _not_ready(decision: Decision, node: Node, verdict: Verdict) -> str:
 
 
 def _target_id(decision: Decision, node: Node) -> str:
-    targets = (decision.nodes.target(node.name, family) for family in decision.service.families)
+    targets = (decision.nodes.target(node.name, family) for family in decision.families)
     return next((target.id for target in targets if target), "")
 
 

@@ -109,7 +109,12 @@ class FamilyDecision:
                 if name not in departing and candidate.target not in self._members.rejected:
                     staying += hosting.working
         depends = staying == 0 or staying * 2 < total
-        needed = [name for name in departing if depends or hosts[name].terminating]
+        # A drain waits for its node to leave, so only the last working endpoints may keep that node.
+        needed = [
+            name
+            for name, each in departing.items()
+            if hosts[name].terminating or ((hosts[name].working and not staying) if each.evicted else depends)
+        ]
         retained = [name for name in needed if self._members.has(departing[name].target)]
         if staying == 0 and not any(hosts[name].working for name in retained):
             retained += [name for name in needed if not departing[name].labelled]

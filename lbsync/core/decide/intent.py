@@ -7,10 +7,10 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lbsync.core.decide.evidence import asks_to_detach
 from lbsync.core.decide.known import Durable, Seen
+from lbsync.core.decide.proof import asks_to_detach
 from lbsync.core.decide.scope import Scope, record_of
-from lbsync.core.decide.spec import refusals, spec_for
+from lbsync.core.decide.spec import can_apply_the_rest, refusals, spec_for
 from lbsync.core.model.annotations import ATTACH, PROXY_PROTOCOL
 from lbsync.core.model.balancer import BalancerSpec, Capabilities
 from lbsync.core.model.events import EventReason, Notice
@@ -118,9 +118,10 @@ def _keep_in_step(goal: Goal, seen: Seen, durable: Durable, scope: Scope, can: C
     refused = "; ".join(islice(refusals(seen.service, can, attached=attached), _MOST_REFUSALS))
     if not refused:
         return Intent(goal, spec, pools)
-    # A load balancer that already serves keeps its backends in step, whatever else is asked of it.
+    # A load balancer that already serves stays in step as far as it can, whatever else is asked of it.
     if spec.listeners and (attached or durable.may_own):
-        return Intent(goal, spec, pools, may_configure=False, warnings=((EventReason.REFUSED, refused),))
+        may_configure = can_apply_the_rest(seen.service, can)
+        return Intent(goal, spec, pools, may_configure, warnings=((EventReason.REFUSED, refused),))
     return _leave_alone(EventReason.REFUSED, refused)
 
 

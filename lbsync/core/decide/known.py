@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from lbsync.core.decide.evidence import record_is_its_own
+from lbsync.core.decide.proof import record_is_its_own
 from lbsync.core.decide.scope import Scope
 from lbsync.core.model.annotations import ServiceOptions
 from lbsync.core.model.objects import Service
@@ -74,6 +74,7 @@ def recall(seen: Seen, durable: Durable, scope: Scope, node_targets: Container[s
             stored.serving,
             known.replacing or stored.replacing,
             shrinking_from=known.shrinking_from or stored.shrinking_from,
+            node_port_check=known.node_port_check or stored.node_port_check,
         ),
         unusable=seen.unusable,
         ignores_stored=not trusted,

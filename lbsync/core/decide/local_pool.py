@@ -29,14 +29,15 @@ class LocalPool:
         self._members = members
         if members.drains_at_once:
             self._drain_at_once(serving, nodes)
-        self.narrow = self.hosts_only or members.traffic_before_check
+        if members.blind and hosts_only:
+            self._stand_in_for_the_check(serving, nodes)
+        self._adds_late = members.traffic_before_check or (members.blind and hosts_only)
+        self.narrow = self.hosts_only or self._adds_late
 
     def keeps_out(self, name: str, target: str) -> Reason | None:
         if name in self.out:
             return self.out[name]
-        too_early = self._members.traffic_before_check and not (
-            self._members.has(target) or self._works(name)
-        )
+        too_early = self._adds_late and not (self._members.has(target) or self._works(name))
         return (
             Reason.NO_LOCAL_ENDPOINTS if too_early or (self.hosts_only and name not in self.hosts) else None
         )
@@ -58,6 +59,17 @@ class LocalPool:
         for name in ending:
             if self.out.get(name) is not Reason.HANDOVER and (healthy or name in self.out):
                 self.out[name] = Reason.ENDPOINTS_TERMINATING
+
+    def _stand_in_for_the_check(self, serving: Serving, nodes: NodeTargets) -> None:
+        """A host with no working endpoint leaves as soon as another serves."""
+        working = list(serving.working_hosts())
+        idle = [name for name, hosting in self.hosts.items() if not hosting.working]
+        if any(each in serving for each in working):
+            for name in idle:
+                ends = self.hosts[name].terminating
+                self.out.setdefault(name, Reason.ENDPOINTS_TERMINATING if ends else Reason.NO_LOCAL_ENDPOINTS)
+        elif working and any(self._members.has(each) for name in idle for each in nodes.ids_of(name)):
+            self.awaits_healthy_host = True
 
     def _works(self, name: str) -> bool:
         return name in self.hosts and self.hosts[name].working > 0

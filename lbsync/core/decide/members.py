@@ -22,6 +22,10 @@ class Members(Struct, frozen=True):
     draining: Ids = EMPTY
     drains_at_once: bool = False
     traffic_before_check: bool = False
+    families: Sequence[Family] = ()
+    """Empty if it takes any."""
+    blind: bool = False
+    """The check does not keep a Local Service's traffic from the nodes that have no working endpoint."""
     turning_local: bool = False
     """The Service has only just become Local, so nodes with no endpoint may still pass their checks."""
 
@@ -37,7 +41,7 @@ UNKNOWN_MEMBERS = Members()
 
 
 class Serving:
-    """Which targets serve, as docs/health.md defines it. `hosts` is None for a Cluster Service."""
+    """Which targets serve, as docs/how-it-decides.md defines it. `hosts` is None for a Cluster Service."""
 
     def __init__(
         self, nodes: NodeTargets, members: Members, hosts: Hosts | None, families: Sequence[Family]
@@ -51,6 +55,12 @@ class Serving:
         if health.reported and target in health.unread:
             return False
         return self._serves(target, health.of(target))
+
+    def passes(self, target: str) -> bool:
+        """It is measured to work, even if its Node's conditions suggest that it does not."""
+        members, names = self._members, (each.node for each in self._nodes.sharing(target))
+        healthy = members.has(target) and members.health.of(target) is Health.HEALTHY
+        return healthy and target not in members.partial and any(map(self._has_endpoint, names))
 
     def once_added(self, target: str) -> bool:
         """Where health is reported, only a read can say that a new target serves."""

@@ -5,18 +5,29 @@ from ipaddress import ip_address, ip_network
 
 from msgspec.structs import replace
 
-from lbsync.core.decide.scope import Scope
-from lbsync.core.model.annotations import is_for_engine
-from lbsync.core.model.balancer import Balancer, BalancerSpec, Capabilities, HealthCheck
-from lbsync.core.model.objects import Service
+from lbsync.core.decide.scope import Scope, record_of
+from lbsync.core.model.annotations import HEALTH_CHECK, is_for_engine
+from lbsync.core.model.balancer import BalancerSpec, Capabilities, HealthCheck
+from lbsync.core.model.events import EventReason
+from lbsync.core.model.objects import HEALTHY, Service
 
 MOST_PORTS = MOST_RANGES = 1000
 
 
 def spec_for(scope: Scope, service: Service, attach: str | None, can: Capabilities) -> BalancerSpec:
     """Leaves out whatever `refusals` names as unusable, so that a provider never sees it."""
-    listeners = tuple(listener for listener in service.listeners[:MOST_PORTS] if listener.node_port)
+    listeners = tuple(
+        each
+        for each in service.listeners[:MOST_PORTS]
+        if each.node_port and (attach or each.protocol in can.protocols)
+    )
     kind = scope.health_check_of(service)
+    if (
+        not attach
+        and _check_is_default(scope, service)
+        and record_of(scope.class_name, service).node_port_check
+    ):
+        kind = "node-port"
     if not service.local and kind == "node-port" and (tcp := [e for e in listeners if e.protocol == "TCP"]):
         check = HealthCheck(tcp[0].node_port, "")
     elif not service.local:
@@ -25,17 +36,18 @@ def spec_for(scope: Scope, service: Service, attach: str | None, can: Capabiliti
         check = HealthCheck(service.health_port or scope.kube_proxy_port)
     else:
         check = HealthCheck(listeners[0].node_port, "")
+    families = tuple(each for each in service.families if attach or each in can.families)
     return BalancerSpec(
         owner=scope.owner(service),
         listeners=listeners,
         health_check=check,
         attach=attach,
         local=service.local,
-        families=service.families,
+        families=families or service.families,
         source_ranges=tuple(filter(None, map(_cidr, service.source_ranges[:MOST_RANGES]))),
-        session_affinity=service.session_affinity,
+        session_affinity=service.session_affinity if attach or can.session_affinity else "None",
         affinity_seconds=service.affinity_seconds,
-        load_balancer_ip=_ip(service.load_balancer_ip),
+        load_balancer_ip=_ip(service.load_balancer_ip) if attach or can.load_balancer_ip else None,
         port_names=service.port_names,
         annotations={
             name: text
@@ -62,8 +74,6 @@ def refusals(service: Service, can: Capabilities, *, attached: bool) -> Iterator
         if listener.protocol not in can.protocols:
             yield f"the provider cannot balance {listener.protocol} (port {listener.port})"
     if attached:
-        if service.source_ranges:
-            yield "loadBalancerSourceRanges is not applied to an attached load balancer; set it there"
         return
     for family in service.families:
         if family not in can.families:
@@ -81,31 +91,30 @@ def refusals(service: Service, can: Capabilities, *, attached: bool) -> Iterator
         yield f"loadBalancerIP {service.load_balancer_ip[:80]!r} is not an IP address"
 
 
-def describe_check(check: HealthCheck) -> str:
-    kind = f"HTTP GET {check.path}" if check.path else "TCP"
-    return f"the health check ({kind} on port {check.port})"
-
-
-def health_check_mismatch(spec: BalancerSpec, balancer: Balancer) -> str | None:
-    """For an attached load balancer: what is wrong with its health check, if anything."""
-    wanted = spec.health_check
-    node_ports = {listener.node_port for listener in spec.listeners}
-
-    def suits(check: HealthCheck) -> bool:
-        # kube-proxy's ports accept connections on every node, and tell the truth only over HTTP.
-        if wanted.path and check.port == wanted.port:
-            return bool(check.path)
-        return check.port in node_ports and not (spec.local and wanted.path)
-
-    wrong = [check for check in balancer.health_checks if not suits(check)]
-    if balancer.health_checks and not wrong:
-        return None
-    found = (
-        f"checks port {wrong[0].port} by {'HTTP' if wrong[0].path else 'TCP'}" if wrong else "has no check"
+def can_apply_the_rest(service: Service, can: Capabilities) -> bool:
+    """Whether the spec, without what is refused, admits just the clients that the Service does."""
+    ranges = service.source_ranges
+    in_limits = len(service.listeners) <= MOST_PORTS and len(ranges) <= MOST_RANGES
+    enforced = not ranges or (can.source_ranges and all(map(_cidr, ranges[:MOST_RANGES])))
+    same_address = not (
+        service.load_balancer_ip and can.load_balancer_ip and not _ip(service.load_balancer_ip)
     )
-    right = f"HTTP GET {wanted.path} on port {wanted.port}" if wanted.path else f"nodePort {wanted.port}"
-    policy = "Local" if spec.local else "Cluster"
-    return f"The attached load balancer {found}; for this {policy} Service, set its health check to {right}."
+    return in_limits and enforced and same_address and not can.families.isdisjoint(service.families)
+
+
+def may_fall_back(scope: Scope, service: Service, spec: BalancerSpec, can: Capabilities) -> bool:
+    """Whether to check the node port instead, now that no member passes and so all traffic is lost."""
+    condition = service.condition(HEALTHY)
+    was_judged = condition and (
+        condition.status == "True" or condition.reason == EventReason.NO_HEALTHY_BACKENDS
+    )
+    if spec.attach or spec.local or can.fails_open or was_judged or not spec.health_check.path:
+        return False
+    return _check_is_default(scope, service) and any(each.protocol == "TCP" for each in spec.listeners)
+
+
+def _check_is_default(scope: Scope, service: Service) -> bool:
+    return scope.health_check == "kube-proxy" and HEALTH_CHECK not in service.annotations
 
 
 def _cidr(text: str) -> str | None:

@@ -15,6 +15,7 @@ DEFAULT_CLASS = "lbsync.io/lb"
 PREFIX = "lbsync.io/"
 ATTACH = f"{PREFIX}attach"
 ATTACH_DESPITE = f"{PREFIX}attach-despite"
+TAKE_OVER = f"{PREFIX}take-over"
 RECORD_PREFIX = f"{PREFIX}record-"
 HEALTH_CHECK = f"{PREFIX}health-check"
 PROXY_PROTOCOL = f"{PREFIX}proxy-protocol"
@@ -36,6 +37,7 @@ class ServiceOptions(Struct, frozen=True, kw_only=True):
     keep_cordoned: bool | None = None
     allow_empty: bool = False
     paused: bool = False
+    take_over: bool = False
     attach: str | None = None
     attach_class: str = DEFAULT_CLASS
     attach_despite: tuple[str, ...] = ()
@@ -125,6 +127,12 @@ ANNOTATIONS = (
     ),
     Annotation(f"{PREFIX}allow-empty", "allow_empty", *_BOOLEAN, "Lets lbsync remove the last backend."),
     Annotation(f"{PREFIX}paused", "paused", *_BOOLEAN, "Stops all writes for this Service, deletion too."),
+    Annotation(
+        TAKE_OVER,
+        "take_over",
+        *_BOOLEAN,
+        "Under `--default-class`, replaces an address that another controller gave the Service.",
+    ),
     Annotation(
         ATTACH,
         "attach",

@@ -122,6 +122,8 @@ class Balancer(Struct, frozen=True, kw_only=True):
     """By target ID. The health of a target that is left out is unknown."""
     passthrough: bool = False
     """Packets reach the node still addressed to `ingress`, so fill that in when attached too."""
+    families: Sequence[Family] = ()
+    """If its members can be of only some of the Service's address families: those."""
     blind_check: bool = False
     """Its check cannot tell a Local Service's hosts from other nodes, so only the hosts may be members."""
     hazards: Mapping[str, str] = {}
@@ -151,6 +153,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     """Seconds between calls of `finish_drains`; None if drains end by themselves."""
     health_poll: float | None = None
     """Seconds between reads while lbsync waits on health. Set it if `Balancer.health` is filled in."""
+    idle_poll: float | None = None
+    """Seconds between reads at all other times, where reads are too cheap to wait for a resync."""
     start_seconds: float = 20
     """The longest that a new target which works needs to become healthy."""
     notice_seconds: float = 20

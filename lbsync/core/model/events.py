@@ -1,4 +1,4 @@
-"""Events, and their reasons. The reasons are public: see docs/events.md."""
+"""Events, and their reasons. The reasons are public: see docs/reference.md."""
 
 from enum import StrEnum
 from typing import Literal
@@ -40,6 +40,7 @@ class EventReason(StrEnum):
     RECORD_IGNORED = "RecordIgnored"
     PROVIDER_WARNING = "ProviderWarning"
     NO_HEALTHY_BACKENDS = "NoHealthyBackends"
+    UNHEALTHY_BACKENDS = "UnhealthyBackends"
     SHRINK_LIMIT_EXCEEDED = "ShrinkLimitExceeded"
     ADDRESS_NOT_PUBLISHED = "AddressNotPublished"
 

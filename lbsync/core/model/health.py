@@ -2,15 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import compress, islice, repeat
-from operator import ne
 
 from msgspec import Struct
 
 from lbsync.core.model.balancer import Health
-from lbsync.core.model.target_set import EMPTY, Ids, TargetSet, id_set
-
-_SAMPLE = 100
+from lbsync.core.model.target_set import EMPTY, Ids, TargetSet
 
 
 class HealthCount(Struct, frozen=True):
@@ -18,6 +14,11 @@ class HealthCount(Struct, frozen=True):
     unhealthy: int = 0
     unknown: int = 0
     unread: int = 0
+
+    @property
+    def none_healthy(self) -> bool:
+        """Every member that has been read fails its check."""
+        return self.unhealthy > 0 and not (self.healthy or self.unknown)
 
 
 class MemberHealth(Struct, frozen=True):
@@ -33,16 +34,11 @@ class MemberHealth(Struct, frozen=True):
     def read(cls, members: Ids, health: Mapping[str, Health]) -> "MemberHealth":
         if not (health and members):
             return cls()
-        answers = list(health.values())
-        usual = Counter(answers[:_SAMPLE]).most_common(1)[0][0]
-        # Loops in C, for a large pool.
-        others = len(answers) - answers.count(usual)
-        unusual = islice(compress(health, map(ne, answers, repeat(usual))), others)
-        exceptions: dict[str, Health | None] = {
-            each: Health(health[each]) for each in unusual if each in members
+        usual = Counter(health.values()).most_common(1)[0][0]
+        exceptions: dict[str, Health | None] = dict.fromkeys(members.difference(health))
+        exceptions |= {
+            each: Health(found) for each, found in health.items() if found != usual and each in members
         }
-        if len(health) != len(members) or id_set(list(health)) is not members:
-            exceptions |= dict.fromkeys(members.difference(health))
         return cls(True, Health(usual), exceptions)
 
     def of(self, member: str) -> Health | None:

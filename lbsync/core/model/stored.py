@@ -1,6 +1,6 @@
 """What lbsync stores on a Service: finalizers and one annotation, each named by class.
 
-These are stored formats. See docs/compatibility.md before changing anything here.
+These are stored formats. See docs/guarantees.md before changing anything here.
 """
 
 from functools import lru_cache
@@ -17,7 +17,7 @@ OWNED_PREFIX = f"{PREFIX}owned-"
 MOST_POOLS = 64
 Pools = frozenset[str]
 _LARGEST_POOL = 1_000_000
-_OPTIONAL = ("cluster", "uid", "shrinkingFrom")
+_OPTIONAL = ("cluster", "uid", "shrinkingFrom", "nodePortCheck")
 
 
 class StoredNames:
@@ -48,6 +48,8 @@ class Record(Struct, frozen=True, rename="camel"):
     """The cluster and Service that it was written for. Release 0.1 wrote neither."""
     shrinking_from: int = 0
     """The shrink limit's baseline."""
+    node_port_check: bool = False
+    """No member of the owned load balancer ever passed kube-proxy's check, so the node port is checked."""
 
     def encode(self) -> str | None:
         if self == NO_RECORD:

@@ -1,18 +1,14 @@
 """Sets of target IDs, stored as small differences from a base that many Services share."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, filterfalse
 
 from msgspec import Struct
 
-from lbsync.core.model.balancer import Target
-
 Ids = frozenset[str]
 EMPTY: Ids = frozenset()
 _LARGE = 200
-_lately_listed: deque[tuple[Sequence[object], Ids]] = deque(maxlen=4)
 
 
 class TargetSet(Struct, frozen=True, eq=False):
@@ -81,17 +77,6 @@ def _union(first: Ids, second: Ids) -> Ids:
 def shared(targets: Ids) -> Ids:
     """The first equal set that was seen lately, so that it is stored once and compared by identity."""
     return EMPTY if not targets else _small(targets) if len(targets) < _LARGE else _large(targets)
-
-
-def id_set(listed: list[Target] | list[str]) -> Ids:
-    """A shared set of their IDs. Many load balancers list their members alike, and that is quick to see."""
-    for earlier, ids in _lately_listed:
-        if listed == earlier:
-            return ids
-    ids = shared(frozenset([each if isinstance(each, str) else each.id for each in listed]))
-    if len(listed) >= _LARGE:
-        _lately_listed.appendleft((listed.copy(), ids))
-    return ids
 
 
 @lru_cache(256)

@@ -32,8 +32,15 @@ class Difference:
 
     def is_leaving(self, target: str) -> bool:
         """Whether a Local Service lets it go only after the removal delay."""
+        if self.drops_traffic(target):
+            return False
         reason = self.reason(target)
         return reason in LEAVING or (reason is Reason.NO_LOCAL_ENDPOINTS and self.decision.hosts_only)
+
+    def drops_traffic(self, target: str) -> bool:
+        """No check keeps traffic from it, and it has no pod to take that, so any delay only does harm."""
+        decision = self.decision
+        return decision.members.blind and decision.hosts_only and not self.has_working_endpoint(target)
 
     def is_shut_down(self, target: str) -> bool:
         """Like `is_departing`, it asks the Node, since an earlier row of the rules may hide that."""

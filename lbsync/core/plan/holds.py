@@ -1,4 +1,4 @@
-"""The guards that every removal passes through, in order. See docs/guarantees.md."""
+"""The guards that every removal passes through, in order. See docs/how-it-decides.md."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import StrEnum
@@ -25,7 +25,7 @@ class Hold(StrEnum):
     LAST_SERVING = "LastServing"
 
 
-class Facts(Struct, frozen=True):
+class Situation(Struct, frozen=True):
     difference: Difference
     timers: Timers
     shrink: ShrinkLimit
@@ -34,12 +34,12 @@ class Facts(Struct, frozen=True):
     stale: bool
 
 
-def stale_watch(targets: Ids, facts: Facts) -> Iterable[str]:
-    return targets if facts.stale else ()
+def stale_watch(targets: Ids, situation: Situation) -> Iterable[str]:
+    return targets if situation.stale else ()
 
 
-def would_empty(targets: Ids, facts: Facts) -> Iterable[str]:
-    difference = facts.difference
+def would_empty(targets: Ids, situation: Situation) -> Iterable[str]:
+    difference = situation.difference
     allowed = difference.decision.options.allow_empty and not difference.missing
     if difference.any_survives or difference.wanted or allowed:
         return ()
@@ -48,9 +48,9 @@ def would_empty(targets: Ids, facts: Facts) -> Iterable[str]:
     return targets
 
 
-def awaiting_replacement(targets: Ids, facts: Facts) -> Iterable[str]:
-    held, decision = targets.intersection(facts.timers.replaced or ()), facts.difference.decision
-    if (former := targets & facts.timers.former_hosts) and decision.members.health.reported:
+def awaiting_replacement(targets: Ids, situation: Situation) -> Iterable[str]:
+    held, decision = targets.intersection(situation.timers.replaced or ()), situation.difference.decision
+    if (former := targets & situation.timers.former_hosts) and decision.members.health.reported:
         replacements = [target for target in decision.serving.working_hosts() if target in decision.targets]
         known = any(not decision.members.is_of_unknown_health(target) for target in replacements)
         if known and not any(map(decision.serves, replacements)):
@@ -58,39 +58,41 @@ def awaiting_replacement(targets: Ids, facts: Facts) -> Iterable[str]:
     return held
 
 
-def local_delay(targets: Ids, facts: Facts) -> Iterable[str]:
-    delay, since = facts.difference.decision.rules.removal_delay, facts.timers.leaving_since
-    return [target for target in targets & since.keys() if facts.now < since[target] + delay]
+def local_delay(targets: Ids, situation: Situation) -> Iterable[str]:
+    delay, since = situation.difference.decision.rules.removal_delay, situation.timers.leaving_since
+    return [target for target in targets & since.keys() if situation.now < since[target] + delay]
 
 
-def shrink_limit(targets: Ids, facts: Facts) -> Iterable[str]:
-    return facts.shrink.holds(targets)
+def shrink_limit(targets: Ids, situation: Situation) -> Iterable[str]:
+    return situation.shrink.holds(targets)
 
 
-def last_serving(targets: Ids, facts: Facts) -> Iterable[str]:
+def last_serving(targets: Ids, situation: Situation) -> Iterable[str]:
     """Last in the list, so that it counts what the other holds keep."""
-    difference, decision = facts.difference, facts.difference.decision
-    serving = [t for t in targets if decision.serves(t) and not difference.is_shut_down(t)]
+    difference, decision = situation.difference, situation.difference.decision
+    # A passing check says little of a node whose network is down, but more than a failing one does.
+    working = (t for t in targets if decision.serves(t) or decision.serving.passes(t))
+    serving = [target for target in working if not difference.is_shut_down(target)]
     if not serving or decision.options.allow_empty:
         return ()
     held = [t for t in difference.surplus - targets if decision.serves(t) and not difference.is_shut_down(t)]
-    coming = [target for target in facts.add if decision.serving.once_added(target)]
+    coming = [target for target in situation.add if decision.serving.once_added(target)]
     staying = decision.targets.changed(remove=targets)
     if not (held or coming or decision.serving.count(staying)):
         return serving
-    if len(decision.service.families) == 1:
+    if len(decision.families) == 1:
         return ()
     # A client of one address family gains nothing from a member of the other.
     last: list[str] = []
-    for family in decision.service.families:
+    for family in decision.families:
         of_family = partial(decision.nodes.is_of_family, family)
         others = chain(held, coming, filter(decision.serves, filter(of_family, staying)))
-        if any(map(of_family, decision.targets)) and not any(map(of_family, others)):
+        if not any(map(of_family, others)):
             last += filter(of_family, serving)
     return last
 
 
-HOLDS: dict[Hold, Callable[[Ids, Facts], Iterable[str]]] = {
+HOLDS: dict[Hold, Callable[[Ids, Situation], Iterable[str]]] = {
     Hold.STALE_WATCH: stale_watch,
     Hold.WOULD_EMPTY: would_empty,
     Hold.REPLACEMENT: awaiting_replacement,
@@ -118,13 +120,13 @@ REMEDIES = {
 }
 
 
-def apply_holds(targets: Ids, facts: Facts, exempt: Collection[Hold] = ()) -> dict[str, Hold]:
+def apply_holds(targets: Ids, situation: Situation, exempt: Collection[Hold] = ()) -> dict[str, Hold]:
     """The targets that may not go yet, each with the first hold that applies."""
     held: dict[str, Hold] = {}
-    if not facts.difference.decision.rules.reads_endpoints:
+    if not situation.difference.decision.rules.reads_endpoints:
         exempt = (*exempt, *_NOT_UPSTREAM)
     for hold, rule in HOLDS.items():
-        if targets and hold not in exempt and (found := rule(targets, facts)):
+        if targets and hold not in exempt and (found := rule(targets, situation)):
             held |= dict.fromkeys(found, hold)
             targets = targets.difference(held)
     return held

@@ -1,17 +1,25 @@
 """What the provider holds, in a form small enough to keep for every Service."""
 
 from collections.abc import Iterable, Mapping
+from enum import Enum, auto
 from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from lbsync.core.cluster.nodes import NodeTargets
+from lbsync.core.decide.checks import is_blind
 from lbsync.core.decide.members import Members
 from lbsync.core.model.balancer import Balancer, BalancerSpec, Capabilities, Health, Target
 from lbsync.core.model.health import MemberHealth
 from lbsync.core.model.stored import Pools
-from lbsync.core.model.target_set import EMPTY, Ids, TargetSet, id_set, shared
+from lbsync.core.model.target_set import EMPTY, Ids, TargetSet, shared
+
+
+class Place(Enum):
+    MEMBER = auto()
+    DRAINING = auto()
+    OUT = auto()
 
 
 class Observed(Struct, frozen=True):
@@ -35,6 +43,8 @@ class Observed(Struct, frozen=True):
     """It was empty when it was read, and lbsync has filled it since."""
     removed_since: int = 0
     serving_removed_since: int = 0
+    read_began: float = 0.0
+    """`read_at` is when the read ended."""
 
     @classmethod
     def of(
@@ -42,8 +52,8 @@ class Observed(Struct, frozen=True):
     ) -> "Observed":
         if balancer is None:
             return cls(spec, pools, now)
-        members = id_set([*balancer.targets, *balancer.partial])
-        draining, partial = id_set([*balancer.draining]), id_set([*balancer.partial])
+        members = _ids(chain(balancer.targets, balancer.partial))
+        draining, partial = _ids(balancer.draining), _ids(balancer.partial)
         health = balancer.health
         strangers: dict[str, Target] = {}
         aliases: dict[str, Target] = {}
@@ -90,6 +100,22 @@ class Observed(Struct, frozen=True):
             serving_removed_since=self.serving_removed_since + len(serving & removed),
         )
 
+    def doubting(self, removed: Ids) -> "Observed":
+        """For a read that may lag. As partial members they are not counted on, and are written once more."""
+        return replace(self, partial=shared(self.partial | self.members.having(removed)))
+
+    def place_of(self, targets: Iterable[str]) -> Place:
+        """Of the node that has these targets. It is out only once all of them are."""
+        ids = frozenset(targets)
+        if self.members.having(ids):
+            return Place.MEMBER
+        return Place.DRAINING if ids & self.draining else Place.OUT
+
+    def health_of(self, targets: Iterable[str]) -> Health | None:
+        """Of the node that has these targets. It is healthy only if none of its members fails."""
+        found = {self.health.of(each) for each in targets if each in self.members}
+        return next((health for health in (Health.UNHEALTHY, Health.HEALTHY) if health in found), None)
+
     def foreign(self, nodes: NodeTargets, recorded: Ids) -> Ids:
         """In an attached pool: the targets that never belonged to a node of this cluster."""
         return frozenset(t for t in self.strangers if t not in recorded and t not in nodes.ids)
@@ -103,10 +129,15 @@ class Observed(Struct, frozen=True):
         return nodes.former(target_id) or self.strangers.get(target_id) or Target(target_id)
 
 
+def _ids(targets: Iterable[Target]) -> Ids:
+    return shared(frozenset([each.id for each in targets]))
+
+
 _PLAIN = Capabilities()
 
 
 def members_of(observed: Observed, can: Capabilities = _PLAIN) -> Members:
+    blind = bool(observed.balancer and is_blind(observed.spec, observed.balancer))
     return Members(
         observed.members,
         observed.limit,
@@ -115,4 +146,6 @@ def members_of(observed: Observed, can: Capabilities = _PLAIN) -> Members:
         draining=observed.draining,
         drains_at_once=can.drains_at_once,
         traffic_before_check=can.traffic_before_check,
+        families=observed.balancer.families if observed.balancer else (),
+        blind=blind,
     )

@@ -6,7 +6,6 @@ from enum import StrEnum
 from itertools import takewhile
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.decide.intent import Intent
@@ -60,6 +59,8 @@ class TargetPlan(Struct, frozen=True, kw_only=True):
     """The pool's sizes before and after, if it shrinks past the limit and nothing can hold that."""
     health: PoolHealth = PoolHealth.UNKNOWN
     health_count: HealthCount = HealthCount()
+    falls_back: bool = False
+    """The health check is to move from kube-proxy's port to the node port."""
     overdue: bool = False
     """A wait on health has outlasted a normal one."""
     timers: Timers = Timers()
@@ -70,16 +71,6 @@ class TargetPlan(Struct, frozen=True, kw_only=True):
     @property
     def writes(self) -> bool:
         return bool(self.add or self.remove)
-
-    @property
-    def is_routine(self) -> bool:
-        """It only takes a few members out of a large pool, and nothing waits."""
-        waits = self.held or self.no_room or self.shrinking_from or self.wake_at < math.inf
-        return not (self.add or self.read_first or waits)
-
-    def applied(self, observed: Observed) -> "TargetPlan":
-        """What is left of a routine plan afterwards."""
-        return replace(self, remove=(), health_count=observed.health.count(observed.members, self.foreign))
 
     def changes(self, targets: Iterable[str]) -> list[Change]:
         return [self.reasons[target] for target in takewhile(self.reasons.__contains__, targets)]
@@ -94,6 +85,8 @@ class Detach(Struct, frozen=True):
     """This cluster's targets that were removed earlier, and still have connections."""
     spared: Ids | None = EMPTY
     """What stays in the pool. None while the Service that takes the pool over has yet to record it."""
+    writable: bool = True
+    warnings: tuple[Notice, ...] = ()
 
     def changes(self) -> list[Change]:
         return [Change(target.node or target.id, Reason.DETACHED, target.id) for target in self.remove]

@@ -13,13 +13,13 @@ from lbsync.core.decide.explain import explain, explain_target
 from lbsync.core.model.balancer import Capabilities
 from lbsync.core.model.target_set import EMPTY, Ids
 from lbsync.core.plan.difference import Difference
-from lbsync.core.plan.holds import MAKING_ROOM, Facts, Hold, apply_holds
+from lbsync.core.plan.holds import MAKING_ROOM, Hold, Situation, apply_holds
 from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.plan import Change, TargetPlan
 from lbsync.core.plan.reads import PoolHealth, next_poll, pool_health, removal_matters
 from lbsync.core.plan.room import make_room, what_fits
 from lbsync.core.plan.shrink import ShrinkLimit
-from lbsync.core.plan.timers import Timers, advance
+from lbsync.core.plan.timers import Timers, advance, with_failing
 
 
 class PlanInputs(Struct, frozen=True, kw_only=True):
@@ -35,13 +35,14 @@ def plan_targets(decision: Decision, observed: Observed, timers: Timers, inputs:
     difference, now = Difference(decision, observed, inputs.foreign), inputs.now
     add, no_room = what_fits(difference)
     timers = advance(timers, difference, now, adding=bool(add))
+    timers = with_failing(timers, difference, inputs.can.start_seconds)
     shrink = ShrinkLimit(difference, timers.shrinking, now, len(add))
-    facts = Facts(difference, timers, shrink, add, now, inputs.stale)
-    held = apply_holds(difference.surplus, facts)
+    situation = Situation(difference, timers, shrink, add, now, inputs.stale)
+    held = apply_holds(difference.surplus, situation)
     going = difference.surplus.difference(held)
     if makes_room := bool(no_room and not add):
         giving_way = make_room(difference, no_room, going)
-        going = giving_way.difference(apply_holds(giving_way, facts, exempt=MAKING_ROOM))
+        going = giving_way.difference(apply_holds(giving_way, situation, exempt=MAKING_ROOM))
         held = {target: held.get(target, Hold.REPLACEMENT) for target in difference.surplus - going}
 
     remove, serving = sorted(going), frozenset(filter(decision.serves, going))

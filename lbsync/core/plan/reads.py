@@ -1,4 +1,4 @@
-"""When the last read of a load balancer is not good enough. See docs/health.md."""
+"""When the last read of a load balancer is not good enough. See docs/how-it-decides.md."""
 
 import math
 from enum import Enum, auto
@@ -50,11 +50,15 @@ def removal_matters(difference: Difference, going: Ids, serving_going: int, form
     return not _four_fifths(serving - (0 if observed.health.reported else difference.health.unread), lost)
 
 
+def poll_seconds(can: Capabilities) -> float:
+    return can.health_poll or _USUAL_POLL
+
+
 def next_poll(read_at: float, waiting_since: float, now: float, can: Capabilities) -> float:
     """At the adapter's pace, and ever more slowly once the wait is longer than a normal one."""
     if waiting_since == math.inf:
         return math.inf
-    return read_at + max(can.health_poll or _USUAL_POLL, (now - waiting_since - can.start_seconds) / 10)
+    return read_at + max(poll_seconds(can), (now - waiting_since - can.start_seconds) / 10)
 
 
 def _four_fifths(left: int, lost: int) -> bool:

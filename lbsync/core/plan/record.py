@@ -15,7 +15,7 @@ def record_for(
     """It names a target before that is added. It forgets none, so a removal needs no write to the Service."""
     record = replace(known, replacing=bool(plan.timers.replaced), shrinking_from=plan.shrinking_from)
     if not pools:
-        return record
+        return replace(record, node_port_check=known.node_port_check or plan.falls_back)
     unrecorded = (observed.members - TargetSet(known.targets)) | (
         _beside_members(observed, plan) - known.targets
     )

@@ -1,4 +1,4 @@
-"""How far a pool has shrunk lately, for the hold that limits it. See docs/health.md."""
+"""How far a pool has shrunk lately, for the hold that limits it. See docs/how-it-decides.md."""
 
 import math
 from collections.abc import Collection

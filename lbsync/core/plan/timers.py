@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lbsync.core.model.target_set import EMPTY, Ids
+from lbsync.core.model.target_set import EMPTY, Ids, shared
 from lbsync.core.plan.difference import Difference
 from lbsync.core.plan.shrink import Shrinking
 
@@ -30,6 +30,11 @@ class Timers(Struct, frozen=True):
     """Since when a node whose endpoints terminate has waited for another host to be healthy."""
     failing_since: float = math.inf
     """Since when no member has been healthy."""
+    suspects: Ids = EMPTY
+    suspected_at: float = -math.inf
+    """The members that failed their checks then, although they should have passed."""
+    failing: Ids = EMPTY
+    """Those that still did a normal wait later."""
 
     def next_end(self, delay: float, now: float) -> float:
         ends = (start + delay for start in (self.replaced_at, *self.leaving_since.values()))
@@ -47,6 +52,18 @@ def advance(timers: Timers, difference: Difference, now: float, *, adding: bool)
         hosts=frozenset(hosts) if 0 < len(hosts) <= _FEW_HOSTS else EMPTY,
         former_hosts=frozenset(each for each in leaving if _hosted(timers, difference, each)) or EMPTY,
     )
+
+
+def with_failing(timers: Timers, difference: Difference, normal_wait: float) -> Timers:
+    """A pool in which nothing is healthy has its own Warning, and may be too large to list."""
+    count, read_at = difference.health, difference.observed.read_at
+    found = (
+        shared(difference.decision.failing_members()) if count.unhealthy and not count.none_healthy else EMPTY
+    )
+    still = timers.suspects & found
+    if still and read_at < timers.suspected_at + normal_wait:
+        return replace(timers, suspects=still, failing=timers.failing & found)
+    return replace(timers, suspects=found, suspected_at=read_at, failing=still or EMPTY)
 
 
 def _hosted(timers: Timers, difference: Difference, target: str) -> bool:
@@ -73,6 +90,8 @@ def _replaced(timers: Timers, difference: Difference, now: float, adding: bool) 
         replaced, since = difference.surplus, math.inf
     if not (adding or all_new):
         since = min(since, now)
-    replaced = frozenset(target for target in replaced & difference.surplus if difference.reason(target))
+    replaced = frozenset(
+        t for t in replaced & difference.surplus if difference.reason(t) and not difference.drops_traffic(t)
+    )
     running = replaced and now < since + difference.decision.rules.removal_delay
     return (replaced, since) if running else (EMPTY, math.inf)

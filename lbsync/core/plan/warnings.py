@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from lbsync.core.cluster.node_rules import Reason
+from lbsync.core.decide.checks import describe_check, health_check_mismatch
 from lbsync.core.decide.decision import Decision
 from lbsync.core.decide.explain import stranded_message
-from lbsync.core.decide.spec import describe_check, health_check_mismatch
-from lbsync.core.model.balancer import BalancerSpec
 from lbsync.core.model.events import EventReason, Notice
 from lbsync.core.plan.holds import REMEDIES, Hold
 from lbsync.core.plan.observed import Observed
@@ -27,6 +26,11 @@ def backend_warnings(decision: Decision, observed: Observed, plan: TargetPlan) -
         yield EventReason.NO_BACKENDS, f"No node is an {family} backend; {see}"
     if plan.health is PoolHealth.NONE_HEALTHY:
         yield EventReason.NO_HEALTHY_BACKENDS, no_healthy_backends(observed)
+    if failing := failing_nodes(decision, plan):
+        verb = "fails" if len(failing) == 1 else "fail"
+        should = "in spite of working endpoints" if decision.service.local else "although Ready"
+        message = f"{join_first(failing)} {verb} {_check_in_force(observed)}, {should}."
+        yield EventReason.UNHEALTHY_BACKENDS, message
     if left_out := decision.over_limit or (0 if plan.writes else len(plan.no_room)):
         limit = plural(observed.limit or 0, "target")
         yield (
@@ -37,6 +41,12 @@ def backend_warnings(decision: Decision, observed: Observed, plan: TargetPlan) -
         yield from ((EventReason.PROVIDER_WARNING, message) for message in balancer.warnings)
         if observed.spec.attach and (message := health_check_mismatch(observed.spec, balancer)):
             yield EventReason.HEALTH_CHECK_MISMATCH, message
+
+
+def failing_nodes(decision: Decision, plan: TargetPlan) -> tuple[str, ...]:
+    return tuple(
+        sorted({each.node for target in plan.timers.failing for each in decision.nodes.sharing(target)})
+    )
 
 
 def long_holds(decision: Decision, observed: Observed, plan: TargetPlan) -> Iterator[str]:
@@ -78,22 +88,45 @@ def long_holds(decision: Decision, observed: Observed, plan: TargetPlan) -> Iter
 
 
 def no_healthy_backends(observed: Observed) -> str:
+    check = _check_in_force(observed)
+    return f"The Service has working endpoints, but no member passes {check}. {_causes(observed)}"
+
+
+def _check_in_force(observed: Observed) -> str:
     in_force = observed.balancer.health_checks if observed.balancer and observed.spec.attach else ()
-    check = describe_check(in_force[0] if in_force else observed.spec.health_check)
-    return f"The Service has working endpoints, but no member passes {check}. {_causes(observed.spec)}"
+    return describe_check(in_force[0] if in_force else observed.spec.health_check)
 
 
-def _causes(spec: BalancerSpec) -> str:
-    firewall = "A firewall may keep the load balancer from that port"
-    if spec.local:
-        return f"{firewall}, or the nodes that run the pods may not be members."
+def _causes(observed: Observed) -> str:
+    spec, firewall = observed.spec, "A firewall may keep the load balancer from that port"
+    passthrough = observed.balancer and observed.balancer.passthrough
     if not spec.health_check.path:
         return f"{firewall}."
+    if spec.local and passthrough:
+        return (
+            f"{firewall}. Checks may go to the load balancer's own address, where kube-proxy's nftables mode "
+            "answers only if --nodeport-addresses covers it, and Cilium only with "
+            "enable-health-check-loadbalancer-ip."
+        )
+    if spec.local:
+        return f"{firewall}, or the nodes that run the pods may not be members."
+    silent = "Under IPVS, on k3s," if passthrough else "On k3s,"
+    other = "use --health-check node-port, or the annotation lbsync.io/health-check"
+    if spec.attach:
+        other = "check the Service's own port by TCP" if passthrough else "check the node port by TCP"
     return (
-        f"{firewall}. On k3s, or Cilium without kube-proxy, nothing answers there: use --health-check "
-        "node-port, or the annotation lbsync.io/health-check. If every node is being deleted, kube-proxy "
-        "fails /healthz: use livez."
+        f"{firewall}. {silent} or with Cilium in place of kube-proxy, nothing answers there: {other}. "
+        "If every node is being deleted, kube-proxy fails /healthz: use livez."
     )
+
+
+FALLING_BACK = (
+    EventReason.HEALTH_CHECK_MISMATCH,
+    (
+        "No member has ever passed kube-proxy's health check, so lbsync checks the node port from now on. "
+        "To go back, set the annotation lbsync.io/health-check: kube-proxy."
+    ),
+)
 
 
 def fall_warning(before: int, after: int) -> Notice:

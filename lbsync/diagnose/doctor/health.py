@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from lbsync.core.cluster.node_rules import EXCLUDE_LABEL, has_exclusion_label
+from lbsync.core.decide.checks import describe_check
 from lbsync.core.decide.decision import Decision
 from lbsync.core.decide.scope import Scope
-from lbsync.core.decide.spec import describe_check, spec_for
+from lbsync.core.decide.spec import spec_for
 from lbsync.core.model.balancer import Health
 from lbsync.core.model.objects import Node
 from lbsync.diagnose.doctor.report import Finding, Report, about

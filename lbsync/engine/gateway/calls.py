@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from lbsync.core.model.stored import MOST_POOLS
@@ -147,6 +148,10 @@ class ProviderReader(_Calls):
         if len(pools) > MOST_POOLS:
             raise Refused(f"the annotation names {len(pools)} pools, and the limit is {MOST_POOLS}")
         return pools
+
+    def forget(self, owner: Owner) -> None:
+        with suppress(Exception):  # an adapter's bug must not stop the other Services
+            self._provider.forget(owner)
 
     async def open(self) -> None:
         await self._read("open", "", self._provider.open, Priority.CHANGE)

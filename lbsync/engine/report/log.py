@@ -1,7 +1,6 @@
 """Plans as log records, Events and gauges: the same live and dry."""
 
 import traceback
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -22,7 +21,7 @@ from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.plan import Action, Change, Detach, Plan, TargetPlan
 from lbsync.core.plan.reads import PoolHealth
 from lbsync.core.plan.status import Status
-from lbsync.core.plan.warnings import backend_warnings, fall_warning
+from lbsync.core.plan.warnings import backend_warnings, failing_nodes, fall_warning
 from lbsync.engine.report.events import Notifier, describe, subject_of
 from lbsync.engine.report.metrics import Tally
 from lbsync.kube.access import ApiError
@@ -164,10 +163,11 @@ class Reporter:
         reported.tally = Tally(
             reported.tally.state,
             dict(decision.count_by_reason()),
-            Counter(held.values()) if held else {},
+            held,
             sum(decision.hosts[name].working for name in decision.stranded()),
             plan.health_count,
             plan.health is PoolHealth.NONE_HEALTHY,
+            failing_nodes(decision, plan),
         )
         kept = decision.kept_despite_leaving()
         reported.status = Status(

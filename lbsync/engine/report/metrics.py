@@ -1,6 +1,7 @@
 """Prometheus metrics. No label names a node or a Service, so their number does not grow with the cluster."""
 
 from collections.abc import Callable, Iterable, Mapping
+from operator import countOf
 
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
@@ -19,10 +20,11 @@ class Tally(Struct, frozen=True):
 
     state: State = State.OK
     backends: Mapping[Reason, int] = {}
-    held: Mapping[Hold, int] = {}
+    held: Mapping[str, Hold] = {}
     stranded: int = 0
     members: HealthCount = HealthCount()
     none_healthy: bool = False
+    failing: tuple[str, ...] = ()
     differs: bool = False
 
 
@@ -48,6 +50,9 @@ class Metrics:
         self._services = self._gauge("services", "Services: ok, failing, frozen, refused or held.", "state")
         self._members = self._gauge("members", "Members, summed over Services.", "health")
         self._none_healthy = self._gauge("no_healthy_backends", "Services with pods but no healthy member.")
+        self._failing = self._gauge(
+            "failing_backends", "Nodes that should pass their checks and do not, summed over Services."
+        )
         self._backends = self._gauge("backends", "Desired backends, summed over Services.", "reason")
         self._held = self._gauge("held_removals", "Removals that a guard holds back.", "hold")
         self._stranded = self._gauge("stranded_endpoints", "Working Local endpoints that get no traffic.")
@@ -65,10 +70,11 @@ class Metrics:
         self._members.labels("unhealthy").set(sum(each.members.unhealthy for each in tallies))
         self._members.labels("unknown").set(sum(e.members.unknown + e.members.unread for e in tallies))
         self._none_healthy.set(sum(each.none_healthy for each in tallies))
+        self._failing.set(sum(len(each.failing) for each in tallies))
         for reason in _BACKEND_REASONS:
             self._backends.labels(reason).set(sum(each.backends.get(reason, 0) for each in tallies))
         for hold in Hold:
-            self._held.labels(hold).set(sum(each.held.get(hold, 0) for each in tallies))
+            self._held.labels(hold).set(sum(countOf(each.held.values(), hold) for each in tallies))
         self._stranded.set(sum(each.stranded for each in tallies))
         return generate_latest(self.registry)
 

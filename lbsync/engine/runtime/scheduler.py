@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn
 
-from lbsync.engine.runtime.outcome import Outcome, Result
+from lbsync.engine.runtime.outcome import Ending, Outcome
 from lbsync.engine.runtime.queue import WorkQueue
 from lbsync.util.backoff import backoff
 from lbsync.util.token_bucket import TokenBucket
@@ -102,18 +102,18 @@ class Scheduler:
         outcome = await self._reconcile(work)
         if key not in self._work:
             return
-        if outcome.result is Result.FAILED:
+        if outcome.ending is Ending.FAILED:
             self._retry(work, outcome)
             return
-        if outcome.result is not Result.BLOCKED:
+        if outcome.ending is not Ending.BLOCKED:
             work.failures = 0
             if not work.changed:
                 work.changed_at = None
         if outcome.at == math.inf:
             self._queue.cancel_timer(key)
         else:
-            early = 0 if outcome.result is Result.BLOCKED else _TICK
-            self._queue.add_at(key, outcome.at + early, urgent=outcome.result is Result.WAITING)
+            early = 0 if outcome.ending is Ending.BLOCKED else _TICK
+            self._queue.add_at(key, outcome.at + early, urgent=outcome.ending is Ending.WAITING)
 
     def _retry(self, work: Work, outcome: Outcome) -> None:
         now = self._clock()

@@ -1,63 +1,45 @@
 """Creating and updating an owned load balancer."""
 
-import math
-
-from lbsync.core.decide.intent import Intent
-from lbsync.core.model.balancer import BalancerSpec
+from lbsync.core.model.balancer import Balancer
 from lbsync.core.plan.balancers import configure_action
 from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.plan import Action
-from lbsync.engine.gateway.rate_limit import Priority
-from lbsync.engine.services.state import Retry, ServiceState
-from lbsync.engine.services.write_check import WriteCheck
-from lbsync.engine.services.write_side import WriteSide
+from lbsync.engine.services.progress import Progress
+from lbsync.engine.services.state import Retry
+from lbsync.engine.services.turn import Turn
 from lbsync.provider import Busy, ProviderError
 from lbsync.util.backoff import backoff
 
 
 async def configure(
-    state: ServiceState,
-    write: WriteSide,
-    intent: Intent,
-    spec: BalancerSpec,
-    priority: Priority,
-    check: WriteCheck,
-) -> Observed:
+    turn: Turn, observed: Observed, action: Action | None
+) -> tuple[Balancer | None, Progress]:
     """If the load balancer exists, a failure here does not keep its backends from being synced."""
-    if state.cache.observed and state.cache.observed.spec != spec:
+    state, services = turn.state, turn.write.services
+    if action is Action.CREATE or not state.durable.may_own:  # the finalizer may have been wiped
+        turn.check()
+        await services.save(state, state.durable.record, add=services.names.owned)
+    if state.configuring != observed.spec:
+        state.configure, state.configuring = Retry(), observed.spec
+    if action is Action.CREATE or (action and turn.read.clock() >= state.configure.at):
+        observed = await _ensure(turn, action, observed)
+    if observed.balancer and not configure_action(turn.intent, observed):
         state.configure = Retry()
-    observed = await write.observe(state, spec, priority)
-    action = configure_action(intent, observed)
-    if action is Action.CREATE or (action and write.read.clock() >= state.configure.at):
-        observed = await _ensure(state, write, action, spec, priority, check)
-    if observed.balancer and not configure_action(intent, observed):
-        state.configure = Retry()
-    if state.configure.error:
-        write.reporter.failure(state.reported, state.seen, state.configure.error, state.configure.failures)
-    return observed
+    retry = state.configure
+    if retry.error:
+        turn.write.reporter.failure(state.reported, state.seen, retry.error, retry.failures)
+    return observed.balancer, Progress(retry.at) if retry.failures else Progress()
 
 
-def retry_at(state: ServiceState) -> float:
-    return state.configure.at if state.configure.failures else math.inf
-
-
-async def _ensure(
-    state: ServiceState,
-    write: WriteSide,
-    action: Action,
-    spec: BalancerSpec,
-    priority: Priority,
-    check: WriteCheck,
-) -> Observed:
-    observer, clock = write.read.observer, write.read.clock
-    if action is Action.CREATE:  # the finalizer may have been wiped
-        await write.marks.save(state, state.durable.record, add=write.marks.names.owned)
-    await write.provider.turn(priority)
-    observer.discard(state)
+async def _ensure(turn: Turn, action: Action, before: Observed) -> Observed:
+    state, write, observer, clock = turn.state, turn.write, turn.read.observer, turn.read.clock
+    await write.provider.turn(turn.priority)
+    state.cache.discard()
     failures = state.configure.failures + 1
     pause = backoff(failures, first=1, most=120)
+    began = clock()
     try:
-        balancer = await write.provider.ensure(spec, check)
+        balancer = await write.provider.ensure(before.spec, turn.check)
     except ProviderError as error:
         if isinstance(error, Busy):  # no fault, so the next step should follow soon
             pause = min(pause, 5)
@@ -66,10 +48,10 @@ async def _ensure(
         )
         if action is Action.CREATE or error.retry_after:
             raise
-        return await write.observe(state, spec, priority)
+        return await observer.fresh(state, before.spec, turn.priority)
     finally:
         if action is Action.CREATE:
-            observer.creating(state)
+            state.cache.created()
     state.configure = Retry(failures, clock() + pause)  # cleared once it is seen configured
     write.reporter.balancer_diff(state.service, action)
-    return observer.keep_read(state, observer.describe(spec, balancer))
+    return state.cache.keep_read(observer.describe(before.spec, balancer, began))

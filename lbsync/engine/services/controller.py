@@ -14,6 +14,7 @@ from lbsync.engine.report.log import Reporter
 from lbsync.engine.report.metrics import Tally
 from lbsync.engine.runtime.outcome import Outcome
 from lbsync.engine.runtime.scheduler import Scheduler, Work
+from lbsync.engine.services.progress import Progress
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
 from lbsync.engine.services.targets import restart_delays
@@ -24,19 +25,11 @@ from lbsync.provider import Busy, ProviderError
 
 _PAUSED = EventReason.PAUSED, "The annotation lbsync.io/paused leaves its load balancer as it is."
 _STANDBY_REMEMBERS = 60.0
-
-
-class PartlyFailed(Exception):
-    """Some of a turn's work failed, and the rest has a timer that the backoff must not outlast."""
-
-    def __init__(self, error: Exception, again_at: float) -> None:
-        super().__init__(error)
-        self.error, self.again_at = error, again_at
+_IDLE_POLLS_PER_SECOND = 25
 
 
 class Reconciler(Protocol):
-    async def reconcile(self, state: ServiceState, work: Work) -> float:
-        """Returns when, on the loop's clock, the Service's next timer runs out."""
+    async def reconcile(self, state: ServiceState, work: Work) -> Progress: ...
 
     async def publish_status(self, state: ServiceState) -> None: ...
 
@@ -91,33 +84,45 @@ class ServiceController:
             self._store.forget(state)
             self._scheduler.forget(state.service.uid)
             self._reporter.events.forget(state.service.uid)
+            self._read.provider.forget(self._read.scope.owner(state.service))
 
     async def _handle(self, work: Work) -> Outcome:
         state = self._store.by_uid[work.key]
+        outcome = await self._take_turn(state, work)
+        self._read.readings.on_change(state.service.key)
+        return outcome
+
+    async def _take_turn(self, state: ServiceState, work: Work) -> Outcome:
         if work.missed_changes:
             restart_delays(state)
         self._reporter.begin(state.reported)
         try:
-            timer_at = await self._reconciler.reconcile(state, work)
+            progress = await self._reconciler.reconcile(state, work)
         except WriteBlocked as blocked:
             if blocked.why is not Blocked.STALE_WATCH:
                 return Outcome.blocked(self._read.clock() + 1)
             self._reporter.end(state.reported)
             return Outcome.blocked(self._read.clock() + self._read.options.resync_period)
-        except PartlyFailed as partly:
-            return await self._failed(state, work, partly.error, partly.again_at)
         except LeadershipLost:
             raise
         except Exception as error:  # whatever one Service does to lbsync, the others go on
             return await self._failed(state, work, error, math.inf)
+        again_at = min(progress.again_at, state.cache.poll_at)
+        if progress.failure:
+            return await self._failed(state, work, progress.failure, again_at)
+        state.failing_since = math.inf
         if not self._store.has_work(state):
             self._forget(state)
             return Outcome.done()
         await self._report(state)
-        resync_at = self._read.observer.schedule_resync(state)
-        return Outcome.waiting(timer_at) if timer_at < resync_at else Outcome.done(resync_at)
+        idle_poll = self._read.provider.capabilities.idle_poll or math.inf
+        resync_at = state.cache.schedule_resync(
+            max(idle_poll, len(self._store.by_uid) / _IDLE_POLLS_PER_SECOND)
+        )
+        return Outcome.waiting(again_at) if again_at < resync_at else Outcome.done(resync_at)
 
     async def _failed(self, state: ServiceState, work: Work, error: Exception, again_at: float) -> Outcome:
+        state.failing_since = min(state.failing_since, work.started_at)
         if self._reporter.failure(state.reported, state.seen, error, work.failures + 1):
             await self._report(state)
         retry_after = error.retry_after if isinstance(error, ProviderError) else None

@@ -4,10 +4,11 @@ from lbsync.core.model.balancer import Owner
 from lbsync.engine.report.log import Reporter
 from lbsync.engine.runtime.scheduler import Work
 from lbsync.engine.services.evaluate import evaluate
+from lbsync.engine.services.progress import Progress
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
 from lbsync.engine.services.targets import keep_timers
-from lbsync.engine.services.write_side import priority_of
+from lbsync.engine.services.turn import priority_of
 
 
 class DryRunReconciler:
@@ -15,22 +16,20 @@ class DryRunReconciler:
         self._read = read
         self._reporter = reporter
 
-    async def reconcile(self, state: ServiceState, work: Work) -> float:
-        observer, cached = self._read.observer, state.cache.observed
-        plan, decision = await evaluate(state, self._read, priority_of(work))
+    async def reconcile(self, state: ServiceState, work: Work) -> Progress:
+        plan, decision, failure = await evaluate(state, self._read, priority_of(work), cached=True)
         work.planned()
         if plan.observed and decision:
-            was_read = cached is None or cached.read_at != plan.observed.read_at
-            (observer.keep_read if was_read else observer.update)(state, plan.observed)
-            observer.read_by(state, plan.targets.read_by)
+            state.cache.keep(plan.observed)
+            state.cache.read_by(plan.targets.read_by)
             keep_timers(state, plan.targets.timers)
             self._reporter.standing(state.reported, decision, plan.observed, plan.targets)
         else:
-            observer.discard(state)
+            state.cache.clear()
             keep_timers(state, None)
             self._reporter.idle(state.reported)
         self._reporter.predict(state.reported, state.service, plan)
-        return plan.targets.wake_at
+        return Progress(plan.targets.wake_at, failure)
 
     async def publish_status(self, state: ServiceState) -> None:
         """A dry run's status shows only in its metrics."""

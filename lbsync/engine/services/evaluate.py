@@ -1,7 +1,7 @@
-"""The one evaluation: from a Service's state to its complete plan. It reads, and changes nothing.
+"""From a Service's state to its plan, in three parts: the load balancer, its targets, and what it leaves.
 
-The live reconciler applies each part of the plan, and evaluates that part again after every wait.
-The dry run, `plan` and `wait-drained` print it.
+The live reconciler evaluates each part just before it applies it. The dry run and the commands print all
+three, through `evaluate`. Nothing here writes to the provider or to the cluster.
 """
 
 from typing import NamedTuple
@@ -9,32 +9,34 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lbsync.core.decide.decision import Decision, decide
-from lbsync.core.decide.intent import Goal
-from lbsync.core.decide.spec import pool_spec
+from lbsync.core.decide.intent import Intent
+from lbsync.core.decide.spec import may_fall_back, pool_spec
+from lbsync.core.model.events import EventReason
 from lbsync.core.model.target_set import EMPTY, Ids
-from lbsync.core.plan.balancers import (
-    attach_problem,
-    configure_action,
-    plan_detach,
-    unpublished_address,
-    will_have_a_node,
-)
+from lbsync.core.plan.balancers import may_tear_down, plan_balancer, plan_detach, will_have_a_node
 from lbsync.core.plan.observed import Observed, members_of
 from lbsync.core.plan.plan import Detach, Plan, TargetPlan
 from lbsync.core.plan.planner import PlanInputs, plan_targets
+from lbsync.core.plan.reads import PoolHealth
 from lbsync.core.plan.shrink import Removals, Shrinking
 from lbsync.core.plan.timers import Timers
 from lbsync.engine.gateway.rate_limit import Priority
 from lbsync.engine.report.log import MOST_ENTRIES
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
-from lbsync.provider import Refused
+from lbsync.kube.access import ApiError
+from lbsync.provider import ProviderError, Refused
+
+SIDE_FAILURES = ProviderError, ApiError
+"""Trouble with a pool that a Service leaves must not stall the load balancer that it wants."""
 
 
 class Evaluation(NamedTuple):
     plan: Plan
     decision: Decision | None = None
     """The verdicts behind `plan.targets`. Unlike the plan, it holds only until the next event."""
+    failure: ProviderError | ApiError | None = None
+    """Why a part is missing from the plan."""
 
 
 class TargetEvaluation(NamedTuple):
@@ -45,31 +47,53 @@ class TargetEvaluation(NamedTuple):
 
 
 async def evaluate(
-    state: ServiceState, read: ReadSide, priority: Priority, explained: int | None = MOST_ENTRIES
+    state: ServiceState,
+    read: ReadSide,
+    priority: Priority,
+    explained: int | None = MOST_ENTRIES,
+    *,
+    cached: bool = False,
 ) -> Evaluation:
-    intent = read.shared.intent(state)
-    detach = tuple([await evaluate_detach(state, read, pool, priority) for pool in sorted(intent.detach)])
-    plan = Plan(intent=intent, detach=detach, delete=intent.delete, warnings=intent.warnings)
-    if intent.spec is None:
-        return Evaluation(plan)
-
-    observed = read.observer.cached(state, intent.spec, priority) or await read.observer.read(
-        intent.spec, priority
-    )
-    if state.seen.vanished:
+    if not cached:
+        state.cache.clear()
+    intent, failure = read.shared.intent(state), None
+    detach: list[Detach] = []
+    try:
+        for pool in sorted(intent.detach):
+            detach.append(await evaluate_detach(state, read, pool, priority))
+    except SIDE_FAILURES as error:
+        if not (intent.spec or detach):
+            raise
+        failure = error
+    try:
+        plan = await evaluate_balancer(state, read, intent, priority)
+    except ProviderError as error:
+        if not (detach and may_tear_down(intent, serving=False)):
+            raise
+        plan, failure = Plan(intent=intent), error
+    decision, serving = None, False
+    if intent.spec and state.seen.vanished:
         return await evaluate(state, read, priority, explained)
-    if problem := attach_problem(observed):
-        return Evaluation(Plan(intent=intent, warnings=(*intent.warnings, problem)))
-    if not read.scope.has_class(state.service) and (notice := unpublished_address(state.service, observed)):
-        plan = replace(plan, warnings=(*plan.warnings, notice))
-    configure = configure_action(intent, observed)
-    if observed.balancer is None and not configure:
-        return Evaluation(plan)
+    if plan.observed:
+        targets, decision, observed = evaluate_targets(state, read, plan.observed, explained)
+        plan = replace(plan, observed=observed, targets=targets)
+        serving = will_have_a_node(observed, targets, read.cluster.nodes)
+    plan = replace(plan, warnings=(*intent.warnings, *plan.warnings))
+    if not may_tear_down(intent, serving=serving):
+        return Evaluation(plan, decision)
+    left = [notice for each in detach for notice in each.warnings]
+    left += [(EventReason.SYNC_FAILED, str(failure))] if failure else []
+    plan = replace(plan, detach=tuple(detach), delete=intent.delete and not failure)
+    return Evaluation(replace(plan, warnings=(*plan.warnings, *left)), decision, failure)
 
-    targets, decision, observed = evaluate_targets(state, read, observed, explained)
-    if intent.goal is Goal.ATTACH and not will_have_a_node(observed, targets, read.cluster.nodes):
-        plan = replace(plan, detach=(), delete=False)  # what it had stays until the new pool can serve
-    return Evaluation(replace(plan, observed=observed, configure=configure, targets=targets), decision)
+
+async def evaluate_balancer(state: ServiceState, read: ReadSide, intent: Intent, priority: Priority) -> Plan:
+    if intent.spec is None:
+        return Plan(intent=intent)
+    observed = await read.observer.current(state, intent.spec, priority)
+    return plan_balancer(
+        intent, observed, state.seen, read.shared.durable(state), read.scope, read.cluster.nodes
+    )
 
 
 def evaluate_targets(
@@ -80,12 +104,13 @@ def evaluate_targets(
     skipped: Ids = EMPTY,
 ) -> TargetEvaluation:
     """`skipped` are adds that cannot be made now."""
-    can, now = read.provider.capabilities, read.clock()
+    can, now, key = read.provider.capabilities, read.clock(), state.service.key
     foreign, room = read.shared.foreign(state, observed), observed.limit
     if room is not None:
         room = max(0, room - sum(target in observed.members for target in foreign))
     if skipped:  # an add that seemed to fail may have landed
         skipped = observed.members.lacking(skipped) | (skipped & observed.partial)
+    timers = state.timers or _recalled_timers(state, read)
     local_at = state.cache.turned_local_at + can.notice_seconds
     members = replace(
         members_of(observed, can),
@@ -93,12 +118,20 @@ def evaluate_targets(
         rejected=state.rejections.targets | skipped,
         turning_local=now < local_at,
     )
-    decision = decide(read.cluster, state.service.key, members)
+    failing_open = can.fails_open and observed.spec.local and read.cluster.has_working_endpoint(key)
+    if failing_open and observed.health.count(observed.members, EMPTY).none_healthy:
+        lasts = observed.read_at >= timers.failing_since + can.start_seconds
+        members = replace(members, traffic_before_check=True, blind=members.blind or lasts)
+    decision = decide(read.cluster, key, members)
     observed = replace(observed, members=observed.members.rebased(decision.targets.base))
     inputs = PlanInputs(now=now, stale=read.stale(), foreign=foreign, can=can, explained=explained)
-    plan = plan_targets(decision, observed, state.timers or _recalled_timers(state, read), inputs)
+    plan = plan_targets(decision, observed, timers, inputs)
     if members.turning_local:
         plan = replace(plan, wake_at=min(plan.wake_at, local_at))
+    if plan.health is PoolHealth.NONE_HEALTHY and may_fall_back(
+        read.scope, state.service, observed.spec, can
+    ):
+        plan = replace(plan, falls_back=True)
     return TargetEvaluation(plan, decision, observed)
 
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import structlog
 
-from lbsync.core.decide.evidence import orphan_is_ours
+from lbsync.core.decide.proof import orphan_is_ours
 from lbsync.core.decide.spec import spec_for
 from lbsync.core.model.balancer import Owner
 from lbsync.core.model.objects import Service

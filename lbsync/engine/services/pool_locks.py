@@ -22,6 +22,6 @@ class PoolLocks:
                 await held.enter_async_context(self._locks.setdefault(pool, asyncio.Lock()))
             for other in self._read.store.neighbours(state, pools):
                 if other.cache.observed and pools & other.cache.observed.pools:
-                    self._read.observer.discard(other)
+                    other.cache.discard()
                     self._read.store.on_change(other)
             yield

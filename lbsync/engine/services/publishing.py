@@ -1,16 +1,15 @@
 """What goes into a Service's status: its address, and lbsync's conditions."""
 
-from lbsync.core.decide.intent import Intent
 from lbsync.core.model.annotations import ATTACH
 from lbsync.core.model.balancer import Balancer
 from lbsync.core.model.events import EventReason
 from lbsync.core.model.stored import OWNED_PREFIX
-from lbsync.core.plan.balancers import passthrough_address, unpublished_address
+from lbsync.core.plan.balancers import may_be_anothers, passthrough_address
 from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.status import changed_conditions
 from lbsync.engine.services.state import ServiceState
+from lbsync.engine.services.turn import Turn, WriteSide
 from lbsync.engine.services.write_check import WriteBlocked
-from lbsync.engine.services.write_side import WriteSide
 from lbsync.kube.access import ApiError
 
 _NO_IP_MODE = (
@@ -19,27 +18,23 @@ _NO_IP_MODE = (
 )
 
 
-async def publish_owned(state: ServiceState, write: WriteSide, balancer: Balancer) -> None:
-    await write.marks.publish(state, balancer.ingress)
+async def publish_owned(turn: Turn, balancer: Balancer) -> None:
+    await turn.write.services.publish(turn.state, balancer.ingress)
     wants_proxy = any(each.ip_mode == "Proxy" for each in balancer.ingress)
-    if wants_proxy and any(each.ip and not each.ip_mode for each in state.service.ingress):
-        write.reporter.warn(state.reported, state.service, [(EventReason.PROVIDER_WARNING, _NO_IP_MODE)])
+    if wants_proxy and any(each.ip and not each.ip_mode for each in turn.state.service.ingress):
+        turn.warn((EventReason.PROVIDER_WARNING, _NO_IP_MODE))
 
 
-async def publish_passthrough(
-    state: ServiceState, write: WriteSide, intent: Intent, observed: Observed
-) -> None:
+async def publish_passthrough(turn: Turn, observed: Observed) -> None:
     """kube-proxy takes such a load balancer's packets only for an address in the Service's status."""
-    service, address = state.service, passthrough_address(observed)
-    if address and write.read.scope.has_class(service):
+    service, intent, address = turn.state.service, turn.intent, passthrough_address(observed)
+    if address and turn.read.scope.has_class(service):
         ips = {each.ip for each in address}
         # The address that it had before still gets traffic until that load balancer is let go.
         earlier = [
             each for each in service.ingress if each.ip not in ips and (intent.delete or intent.detach)
         ]
-        await write.marks.publish(state, [*address, *earlier])
-    elif notice := unpublished_address(service, observed):
-        write.reporter.warn(state.reported, service, [notice])
+        await turn.write.services.publish(turn.state, [*address, *earlier])
 
 
 async def publish_conditions(state: ServiceState, write: WriteSide) -> None:
@@ -48,9 +43,11 @@ async def publish_conditions(state: ServiceState, write: WriteSide) -> None:
     checked = status.problem or status.health is not None
     other_class = seen.service.class_name not in (None, write.read.scope.class_name)
     wanted = _speaks_for(state, write) and (served or (status.problem and not other_class)) and checked
+    if may_be_anothers(seen, state.durable):
+        return
     if wanted and (changed := changed_conditions(seen.service, status)):
         try:
-            await write.marks.set_conditions(state, changed, ())
+            await write.services.set_conditions(state, changed, ())
             state.conditions_cleared = False
         except WriteBlocked:
             pass  # the Service has changed, and that brings another turn
@@ -67,7 +64,7 @@ async def clear_conditions(state: ServiceState, write: WriteSide) -> None:
         and _speaks_for(state, write)
     ):
         try:
-            await write.marks.set_conditions(state, (), [each.type for each in service.conditions])
+            await write.services.set_conditions(state, (), [each.type for each in service.conditions])
             state.conditions_cleared = True
         except ApiError as error:
             write.reporter.events.warn(service, EventReason.SYNC_FAILED, str(error))
@@ -78,4 +75,4 @@ def _speaks_for(state: ServiceState, write: WriteSide) -> bool:
     if ATTACH in state.service.annotations:
         return state.seen.options.attach_class == write.read.scope.class_name
     owners = {each for each in state.service.finalizers if each.startswith(OWNED_PREFIX)}
-    return not owners or write.marks.names.owned in owners
+    return not owners or write.services.names.owned in owners

@@ -11,7 +11,9 @@ from lbsync.engine.gateway.calls import Gateway, ProviderReader
 from lbsync.engine.gateway.rate_limit import RateLimiter
 from lbsync.engine.options import EngineOptions
 from lbsync.engine.report.metrics import Metrics
+from lbsync.engine.services.cache import ReadTimes
 from lbsync.engine.services.observe import Observer
+from lbsync.engine.services.readings import Readings
 from lbsync.engine.services.role import Role
 from lbsync.engine.services.shared_pools import SharedPools
 from lbsync.engine.services.store import ServiceStore
@@ -42,6 +44,8 @@ class ReadSide:
         self.gateway = Gateway(limiter, options.provider_timeout, metrics.provider_call)
         self.provider = ProviderReader(provider, self.gateway)
         self.cluster = ClusterState(rules, provider.target, wall_clock)
-        self.store = ServiceStore(self.cluster, scope, self.provider.pools)
+        self.times = ReadTimes(can, options.resync_period)
+        self.store = ServiceStore(self.cluster, scope, self.provider.pools, self.times)
+        self.readings = Readings(self.store)
         self.shared = SharedPools(self.store, scope, self.cluster.nodes, can, self.role)
-        self.observer = Observer(self.provider, self.cluster.nodes, options.resync_period)
+        self.observer = Observer(self.provider, self.cluster.nodes, self.shared, self.times)

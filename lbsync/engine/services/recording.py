@@ -1,15 +1,16 @@
 """Keeping a Service's record ahead of its load balancer, with as few writes as will do."""
 
-import math
-
 from lbsync.core.decide.decision import Decision
-from lbsync.core.model.stored import Pools, Record
+from lbsync.core.model.stored import Record
 from lbsync.core.model.target_set import EMPTY, Ids
 from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.plan import TargetPlan
 from lbsync.core.plan.record import pruned, record_for
-from lbsync.engine.services.state import Retry, ServiceState
-from lbsync.engine.services.write_side import WriteSide
+from lbsync.core.plan.warnings import FALLING_BACK
+from lbsync.engine.services.evaluate import TargetEvaluation
+from lbsync.engine.services.progress import Progress
+from lbsync.engine.services.state import Retry
+from lbsync.engine.services.turn import Turn
 from lbsync.kube.access import ApiError
 
 _LARGE_POOL = 20
@@ -20,31 +21,33 @@ _PAUSES = (2.0, 10.0)
 class Recording:
     """For one turn of work."""
 
-    def __init__(self, state: ServiceState, write: WriteSide, pools: Pools, started_at: float) -> None:
-        self.failure: ApiError | None = None
-        """It is raised only at the end of the turn, so that it does not keep a removal waiting."""
-        self.due_at = math.inf
-        self._state, self._write, self._pools, self._started_at = state, write, pools, started_at
+    def __init__(self, turn: Turn) -> None:
+        self.progress = Progress()
+        """A failure ends no turn, so that it does not keep a removal waiting."""
+        self._turn, self._state, self._pools = turn, turn.state, turn.intent.pools
 
-    async def save(self, decision: Decision, observed: Observed, plan: TargetPlan) -> bool:
+    async def save(self, planned: TargetEvaluation) -> bool:
         """Returns whether that took a request."""
-        if self.failure:
+        if self.progress.failure:
             return False
-        state, marks, now = self._state, self._write.marks, self._write.read.clock()
+        plan, decision, observed = planned
+        state, services, now = self._state, self._turn.write.services, self._turn.read.clock()
         known, record = state.durable.record, self._record(decision, observed, plan)
         if record.targets is not known.targets and self._may_wait(decision, observed, plan, record):
             pace = state.record_pace
             if now < pace.at:
-                self.due_at = pace.at
+                self.progress = Progress(pace.at)
                 return False
             writes = pace.failures if now < pace.at + _PAUSES[-1] else 0
             state.record_pace = Retry(writes + 1, now + _PAUSES[min(writes, len(_PAUSES) - 1)])
+        if record.node_port_check and not known.node_port_check:
+            self._turn.warn(FALLING_BACK)
         try:
-            return await marks.save(
-                state, record, add=marks.names.attached if self._pools else marks.names.owned
+            return await services.save(
+                state, record, add=services.names.attached if self._pools else services.names.owned
             )
         except ApiError as error:
-            self.failure = error
+            self.progress &= Progress(failure=error)
             return True
 
     def unrecorded(self, plan: TargetPlan) -> Ids:
@@ -57,9 +60,9 @@ class Recording:
         if not self._pools or plan.writes:
             return record
         without_node = nodes.unknown(record.targets)
-        if not self._write.read.observer.is_confirmed(state, observed):
+        if not state.cache.is_confirmed(observed):
             return pruned(record, observed, plan, without_node & state.cache.removed)
-        resynced = state.cache.resynced_at >= self._started_at
+        resynced = state.cache.resynced_at >= self._turn.work.started_at
         return pruned(
             record, observed, plan, decision.targets.lacking(record.targets) if resynced else without_node
         )

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from lbsync.core.model.events import EventReason
 from lbsync.core.model.target_set import EMPTY, Ids
 from lbsync.core.plan.plan import TargetPlan
-from lbsync.engine.services.state import Rejections, Retry, ServiceState
-from lbsync.engine.services.write_side import WriteSide
+from lbsync.engine.services.progress import Progress
+from lbsync.engine.services.state import Rejections, Retry
+from lbsync.engine.services.turn import Turn
 from lbsync.provider import TargetRejected
 from lbsync.util.backoff import backoff
 from lbsync.util.phrases import join_first
@@ -18,9 +19,10 @@ _MOST_MISSES = 16
 
 
 class RejectedAdds:
-    def __init__(self, state: ServiceState, write: WriteSide) -> None:
-        self._state, self._write, self._most = state, write, math.inf
-        if state.rejections.targets and write.read.clock() >= state.rejections.retry.at:
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._state, self._most = turn, turn.state, math.inf
+        state = turn.state
+        if state.rejections.targets and turn.read.clock() >= state.rejections.retry.at:
             state.rejections = Rejections(retry=state.rejections.retry)
 
     def next_batch(self, add: Sequence[str]) -> Sequence[str]:
@@ -51,24 +53,21 @@ class RejectedAdds:
         self._set_aside(frozenset(plan.add))
         return frozenset(plan.add)
 
-    def report(self) -> float:
-        """Returns when to try them again."""
-        state, rejections = self._state, self._state.rejections
+    def report(self) -> Progress:
+        rejections = self._state.rejections
         if not rejections.targets:
             rejections.retry, rejections.misses = Retry(), 0
-            return math.inf
-        nodes = self._write.read.cluster.nodes
+            return Progress()
+        nodes = self._turn.read.cluster.nodes
         names = sorted(each.node for target in rejections.targets for each in nodes.sharing(target))
         which = join_first(names or rejections.targets)
         message = f"The provider rejected {which}; the others are still synced: {rejections.message}"
-        self._write.reporter.warn(state.reported, state.service, [(EventReason.TARGET_REJECTED, message)])
-        return rejections.retry.at
+        self._turn.warn((EventReason.TARGET_REJECTED, message))
+        return Progress(rejections.retry.at)
 
     def _set_aside(self, targets: Ids) -> None:
         rejections = self._state.rejections
         if not rejections.targets:
             failures = rejections.retry.failures + 1
-            rejections.retry = Retry(
-                failures, self._write.read.clock() + backoff(failures, first=5, most=300)
-            )
+            rejections.retry = Retry(failures, self._turn.read.clock() + backoff(failures, first=5, most=300))
         rejections.targets |= targets

@@ -42,6 +42,8 @@ class SharedPools:
         if not (last and last[0][0] is state.seen and last[0] == inputs):
             last = self._intents[state] = inputs, intent_for(*inputs[:2], self._scope, self._can, rival)
         intent = last[1]
+        if intent.spec and self._nodes.without_ip_mode:
+            intent = replace(intent, spec=replace(intent.spec, ip_mode_works=False))
         if self._role.standby_sync and intent.spec:
             return replace(intent, spec=self._role.spec(intent.spec, state.service))
         return intent

@@ -6,37 +6,18 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from lbsync.core.decide.known import Durable, Seen
+from lbsync.core.model.balancer import BalancerSpec
 from lbsync.core.model.objects import Service
 from lbsync.core.model.target_set import EMPTY, Ids
-from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.timers import Timers
 from lbsync.engine.report.log import Reported
+from lbsync.engine.services.cache import Cache
 
 
 class Retry(Struct, frozen=True):
     failures: int = 0
     at: float = -math.inf
     error: Exception | None = None
-
-
-class Cache(Struct, kw_only=True):
-    observed: Observed | None = None
-    """None when the provider's state is unknown, as after any failed write."""
-    resync_at: float = math.inf
-    resynced_at: float = -math.inf
-    read_by: float = math.inf
-    """When health is to be read again."""
-    confirm_at: float = math.inf
-    """When to read again, because the last read may have lagged behind a write."""
-    reads_without_address: int = 0
-    wrote_at: float = -math.inf
-    removed: Ids = EMPTY
-    """What the latest writes removed."""
-    created_at: float = -math.inf
-    shown: bool = False
-    """A read has shown the owned load balancer."""
-    was_local: bool | None = None
-    turned_local_at: float = -math.inf
 
 
 class Rejections(Struct, kw_only=True):
@@ -51,10 +32,13 @@ class Rejections(Struct, kw_only=True):
 class ServiceState:
     seen: Seen
     """Written by store.py."""
+    cache: Cache
     durable: Durable = field(default_factory=Durable)
-    """Written by marks.py."""
-    cache: Cache = field(default_factory=Cache)
+    """Written by service_writer.py."""
+    read_error: tuple[type[Exception], str] | None = None
     """Written by observe.py."""
+    failing_since: float = math.inf
+    """Written by controller.py."""
     timers: Timers | None = None
     """Written by targets.py."""
     rejections: Rejections = field(default_factory=Rejections)
@@ -64,7 +48,10 @@ class ServiceState:
     poll_drains_at: float = -math.inf
     """Written by drains.py."""
     configure: Retry = field(default_factory=Retry)
-    """Written by configure.py."""
+    configuring: BalancerSpec | None = None
+    """Written by configure.py: the retries, and the spec that they are for."""
+    awaits_heir_since: float = math.inf
+    """Written by teardown.py."""
     conditions_cleared: bool = False
     """Written by publishing.py."""
     reported: Reported = field(default_factory=Reported)

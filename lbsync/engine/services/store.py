@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec.structs import replace
 
 from lbsync.core.cluster.state import ClusterState
-from lbsync.core.decide.evidence import was_deleted
 from lbsync.core.decide.known import Seen
+from lbsync.core.decide.proof import was_deleted
 from lbsync.core.decide.scope import Scope
 from lbsync.core.model.annotations import LONGEST_VALUE, ServiceOptions, read_options
 from lbsync.core.model.objects import Service
 from lbsync.core.model.stored import NO_RECORD, Pools
 from lbsync.core.model.target_set import EMPTY
+from lbsync.engine.services.cache import Cache, ReadTimes
 from lbsync.engine.services.state import ServiceState
 from lbsync.provider import Refused
 
@@ -19,7 +20,9 @@ _NEXT_IN_LINE = 3
 
 
 class ServiceStore:
-    def __init__(self, cluster: ClusterState, scope: Scope, pools_of: Callable[[str], Pools]) -> None:
+    def __init__(
+        self, cluster: ClusterState, scope: Scope, pools_of: Callable[[str], Pools], times: ReadTimes
+    ) -> None:
         self.by_uid: dict[str, ServiceState] = {}
         self.by_key: dict[str, ServiceState] = {}
         self.load_balancer_uids: set[str] = set()
@@ -27,6 +30,7 @@ class ServiceStore:
         self.on_change: Callable[[ServiceState], None] = lambda state: None
         self._cluster = cluster
         self._scope = scope
+        self._times = times
         self._pools_of = pools_of
         self._by_pool: dict[str, dict[ServiceState, None]] = {}
         self._indexed: dict[ServiceState, Pools] = {}
@@ -70,7 +74,8 @@ class ServiceStore:
         if state is None and not self._scope.concerns(service, options):
             return
         seen = self._parse(service, options)
-        state = self.by_key[service.key] = state or self.by_uid.setdefault(service.uid, ServiceState(seen))
+        state = state or ServiceState(seen, Cache(self._times))
+        self.by_key[service.key] = self.by_uid[service.uid] = state
         self._changed(state, seen)
 
     def written(self, state: ServiceState, service: Service) -> None:

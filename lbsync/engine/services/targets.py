@@ -1,28 +1,37 @@
-"""Applying a plan's adds and removals to a load balancer that exists."""
+"""Bringing the members of a load balancer that exists in step with the rules."""
 
+import math
 from collections.abc import Sequence
+from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from lbsync.core.decide.intent import Intent
+from lbsync.core.model.balancer import BalancerSpec
 from lbsync.core.model.target_set import EMPTY
 from lbsync.core.plan.balancers import attach_problem
 from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.plan import TargetPlan
 from lbsync.core.plan.timers import Timers
-from lbsync.engine.runtime.scheduler import Work
 from lbsync.engine.services.drains import poll_drains
 from lbsync.engine.services.evaluate import TargetEvaluation, evaluate_targets
+from lbsync.engine.services.progress import Progress
 from lbsync.engine.services.recording import Recording
 from lbsync.engine.services.rejections import RejectedAdds
 from lbsync.engine.services.state import ServiceState
-from lbsync.engine.services.write_check import Blocked, WriteCheck
-from lbsync.engine.services.write_side import WriteSide, priority_of
-from lbsync.kube.access import ApiError
+from lbsync.engine.services.turn import Turn
+from lbsync.engine.services.write_check import Blocked
 from lbsync.provider import Busy, ProviderError, TargetRejected, Throttled
 
 _GATHER_JOINS = 0.36
 """Nodes join in groups, and an add is not urgent, so the next write waits this long for more."""
+
+
+class Then(Enum):
+    GO_ON = auto()
+    """The step had nothing to do, so the plan still holds."""
+    PLAN_AGAIN = auto()
+    """It waited or wrote, so the plan may be out of date."""
+    STOP = auto()
 
 
 def keep_timers(state: ServiceState, timers: Timers | None) -> None:
@@ -36,135 +45,160 @@ def restart_delays(state: ServiceState) -> None:
         state.timers = replace(state.timers, leaving_since={})
 
 
-class TargetSync:
-    """One turn of work on one load balancer's targets."""
+async def sync_targets(turn: Turn, spec: BalancerSpec) -> Progress:
+    """Plans and writes until nothing is left to do now.
 
-    def __init__(
-        self, state: ServiceState, write: WriteSide, work: Work, intent: Intent, check: WriteCheck
-    ) -> None:
-        assert intent.spec
-        self._state, self._write, self._work, self._check = state, write, work, check
-        self._spec = intent.spec
-        self._read = write.read
-        self._priority = priority_of(work)
-        self._recording = Recording(state, write, intent.pools, work.started_at)
-        self._rejected = RejectedAdds(state, write)
+    Every wait is followed by a new plan, so what is written is what the rules say at that moment.
+    """
+    sync = _Sync(turn, spec)
+    while True:
+        planned = await sync.plan()
+        for step in _STEPS:
+            if (then := await step(sync, planned)) is not Then.GO_ON:
+                break
+        if then is Then.STOP:
+            return await sync.finish(planned)
+
+
+class _Sync:
+    def __init__(self, turn: Turn, spec: BalancerSpec) -> None:
+        self._turn, self._spec = turn, spec
+        self._state, self._read, self._work = turn.state, turn.read, turn.work
+        self._check = turn.check
+        if pools := turn.intent.pools:
+            self._check = turn.check.only_while(
+                lambda: not turn.read.shared.older_rival(turn.state, pools), Blocked.INTENT_CHANGED
+            )
+        self._recording = Recording(turn)
+        self._rejected = RejectedAdds(turn)
         self._skipped = EMPTY
         """Adds that are left out of this turn, so that they do not keep its removals waiting."""
-        self.failure: ProviderError | ApiError | None = None
-        """What went wrong on the side. The caller raises it, once it has done what it still can."""
-        self._polled = False
+        self._progress = Progress()
+        self._wrote = self._has_budget = False
 
-    async def run(self) -> float:
-        """Plans and writes until nothing is left to do now. Returns when to look again.
-
-        Every wait is followed by a new plan, so what is written is what the rules say at that moment.
-        """
-        state, write, work = self._state, self._write, self._work
-        has_turn = wrote = False
-        while True:
-            observed = await self._observed()
-            self._check()
-            overtaken = wrote and work.changed  # left to the queue, which lets a burst gather
-            plan, decision, observed = self._evaluate(observed)
-            self._read.observer.update(state, observed)
-            if not overtaken and self._must_read(observed, plan):
-                await write.observe(state, self._spec, self._priority, fresh=True)
-                continue
-            if observed.first_fill and not (overtaken or plan.writes):
-                await self._read.observer.read_first_health(state, observed, self._priority)
-                continue
-            keep_timers(state, plan.timers)
-            if not overtaken:
-                work.planned()
-            if await self._recording.save(decision, observed, plan):
-                continue
-            if left_out := self._recording.unrecorded(plan) or self._rejected.given_up(plan):
-                self._skipped |= left_out
-                continue
-            if overtaken or not plan.writes:
-                break
-            if not has_turn:
-                has_turn = True
-                if await write.provider.turn(self._priority):
-                    continue  # it had to wait, and the cluster may have changed meanwhile
-            has_turn = False
-            complete = await self._write_batch(observed, plan)
-            if not wrote:
-                work.wrote(gather=_GATHER_JOINS if plan.add and not plan.held else 0)
-            wrote = True
-            if complete and self._leaves_nothing_to_plan(plan) and (after := state.cache.observed):
-                observed, plan = after, plan.applied(after)
-                break
-
-        if wrote and work.changed_at is not None:
-            self._read.metrics.sync_latency.observe(self._read.clock() - work.changed_at)
-        self._read.observer.read_by(state, plan.read_by)
-        retry_at = self._rejected.report()
-        write.reporter.standing(state.reported, decision, observed, plan)
-        drains_at = await poll_drains(state, write, decision, observed, plan, self._priority)
-        self.failure = self.failure or self._recording.failure
-        return min(plan.wake_at, drains_at, retry_at, self._recording.due_at)
-
-    def _evaluate(self, observed: Observed) -> TargetEvaluation:
-        return evaluate_targets(self._state, self._read, observed, skipped=self._skipped)
-
-    async def _observed(self) -> Observed:
+    async def plan(self) -> TargetEvaluation:
         state = self._state
         observed = state.cache.observed
         if observed is None or not observed.aliases_hold(self._read.cluster.nodes):
-            observed = await self._write.observe(state, self._spec, self._priority)
+            observed = await self._read.observer.fresh(state, self._spec, self._turn.priority)
         if observed.balancer is None or attach_problem(observed):
             raise ProviderError("the load balancer went away in the middle of a change")
-        return observed
+        self._check()
+        planned = evaluate_targets(state, self._read, observed, skipped=self._skipped)
+        state.cache.keep(planned.observed)
+        return planned
 
-    def _leaves_nothing_to_plan(self, plan: TargetPlan) -> bool:
-        to_unrecord = self._spec.attach and self._read.cluster.nodes.unknown(frozenset(plan.remove))
-        return plan.is_routine and not (self._work.changed or to_unrecord)
+    async def let_a_burst_gather(self, planned: TargetEvaluation) -> Then:
+        """A change that follows a write is left to the queue, so that many share the next write."""
+        if not (self._wrote and self._work.changed):
+            return Then.GO_ON
+        keep_timers(self._state, planned.plan.timers)
+        return Then.STOP
 
-    def _must_read(self, observed: Observed, plan: TargetPlan) -> bool:
-        if plan.read_first and observed.read_at < self._work.started_at:
-            return True
-        if self._polled or plan.writes or plan.read_by > self._read.clock():
-            return False
-        self._polled = True
-        return True
+    async def read_health(self, planned: TargetEvaluation) -> Then:
+        """Before a removal that matters, when a wait on health is due a poll, and after the first fill."""
+        plan, observed, observer = planned.plan, planned.observed, self._read.observer
+        poll_is_due = not plan.writes and plan.read_by <= self._read.clock()
+        if (plan.read_first or poll_is_due) and observed.read_at < self._work.started_at:
+            await observer.fresh(self._state, self._spec, self._turn.priority)
+        elif observed.first_fill and not plan.writes:
+            await observer.read_first_health(self._state, observed, self._turn.priority)
+        else:
+            return Then.GO_ON
+        return Then.PLAN_AGAIN
 
-    async def _write_batch(self, observed: Observed, plan: TargetPlan) -> bool:
-        """Returns whether the whole plan has been applied."""
-        size = self._write.provider.capabilities.batch_size or len(plan.add) + len(plan.remove)
+    async def record(self, planned: TargetEvaluation) -> Then:
+        """Commits to the plan: what a restart must know of it goes on the Service before any write."""
+        keep_timers(self._state, planned.plan.timers)
+        self._work.planned()
+        return Then.PLAN_AGAIN if await self._recording.save(planned) else Then.GO_ON
+
+    async def skip_blocked_adds(self, planned: TargetEvaluation) -> Then:
+        blocked = self._recording.unrecorded(planned.plan) or self._rejected.given_up(planned.plan)
+        self._skipped |= blocked
+        return Then.PLAN_AGAIN if blocked else Then.GO_ON
+
+    async def wait_out_the_last_leader(self, planned: TargetEvaluation) -> Then:
+        """It may have just removed the very members that this removal counts on to stay."""
+        plan, cache = planned.plan, self._state.cache
+        first_write = plan.read_first and not plan.add and cache.wrote_at == -math.inf
+        if not (first_write and planned.observed.read_at < cache.settled_at):
+            return Then.GO_ON
+        self._progress &= Progress(cache.settled_at)
+        return Then.STOP
+
+    async def wait_for_budget(self, planned: TargetEvaluation) -> Then:
+        if self._has_budget or not planned.plan.writes:
+            return Then.GO_ON
+        self._has_budget = True
+        return Then.PLAN_AGAIN if await self._turn.write.provider.turn(self._turn.priority) else Then.GO_ON
+
+    async def write(self, planned: TargetEvaluation) -> Then:
+        """One batch. A failed add does not keep the removals waiting."""
+        plan = planned.plan
+        if not plan.writes:
+            return Then.STOP
+        self._has_budget = False
+        size = self._read.provider.capabilities.batch_size or len(plan.add) + len(plan.remove)
         add = self._rejected.next_batch(plan.add)[:size]
         remove = plan.remove[: size - len(add)] if len(add) == len(plan.add) else ()
         try:
-            await self._apply(observed, plan, add, remove)
+            await self._update_targets(planned.observed, plan, add, remove)
+            self._rejected.succeeded(add)
         except ProviderError as error:
             if add and isinstance(error, TargetRejected):
                 self._rejected.failed(add, error)
             elif add and not (isinstance(error, Busy | Throttled) or error.retry_after):
-                self._skipped, self.failure = self._skipped.union(plan.add), error
+                self._skipped = self._skipped.union(plan.add)
+                self._progress &= Progress(failure=error)
             else:
                 raise
-            return False
-        self._rejected.succeeded(add)
-        return len(add) + len(remove) == len(plan.add) + len(plan.remove)
+        if not self._wrote:
+            self._work.wrote(gather=_GATHER_JOINS if plan.add and not plan.held else 0)
+        self._wrote = True
+        return Then.PLAN_AGAIN
 
-    async def _apply(
+    async def finish(self, planned: TargetEvaluation) -> Progress:
+        state, (plan, decision, observed) = self._state, planned
+        if self._wrote and self._work.changed_at is not None:
+            self._read.metrics.sync_latency.observe(self._read.clock() - self._work.changed_at)
+        state.cache.read_by(plan.read_by)
+        retry = self._rejected.report()
+        self._turn.write.reporter.standing(state.reported, decision, observed, plan)
+        drains = await poll_drains(self._turn, planned)
+        return self._recording.progress & self._progress & retry & drains & Progress(plan.wake_at)
+
+    async def _update_targets(
         self, observed: Observed, plan: TargetPlan, add: Sequence[str], remove: Sequence[str]
     ) -> None:
-        state, read, provider = self._state, self._read, self._write.provider
+        state, read, write = self._state, self._read, self._turn.write
 
         def still_due() -> bool:
             """An adapter may wait between its requests, and a node may be wanted again by then."""
-            return not self._work.changed or set(remove) <= set(self._evaluate(observed).plan.remove)
+            if not self._work.changed:
+                return True
+            return set(remove) <= set(
+                evaluate_targets(state, read, observed, skipped=self._skipped).plan.remove
+            )
 
         check = (
             self._check.for_removal().only_while(still_due, Blocked.PLAN_CHANGED) if remove else self._check
         )
         additions = [observed.target(target, read.cluster.nodes) for target in add]
         removals = [observed.target(target, read.cluster.nodes) for target in remove]
-        with read.observer.writing(state):
-            await provider.update_targets(self._spec, additions, removals, check)
-        drains = provider.capabilities.drain_poll is not None
+        drains = read.provider.capabilities.drain_poll is not None
         after = observed.after(add, remove, plan.serving_removed, drains=drains)
-        read.observer.wrote(state, after, remove, confirm=bool(remove) and plan.read_first)
-        self._write.reporter.targets_changed(state.service, plan, add, remove)
+        with state.cache.writing(after, remove, confirm=bool(remove) and plan.read_first):
+            await write.provider.update_targets(self._spec, additions, removals, check)
+        write.reporter.targets_changed(state.service, plan, add, remove)
+
+
+_STEPS = (
+    _Sync.let_a_burst_gather,
+    _Sync.read_health,
+    _Sync.record,
+    _Sync.skip_blocked_adds,
+    _Sync.wait_out_the_last_leader,
+    _Sync.wait_for_budget,
+    _Sync.write,
+)

@@ -4,7 +4,6 @@ import pytest
 
 from lbsync.core.model.balancer import Health
 from lbsync.core.model.health import MemberHealth
-from lbsync.core.model.target_set import id_set
 
 ANSWERS = Health.HEALTHY, Health.UNHEALTHY, "healthy", "unhealthy"
 
@@ -18,6 +17,6 @@ def test_the_short_form_gives_every_answer_that_the_provider_did(size):
             health[name] = chance.choice(ANSWERS)
         for name in chance.sample(names, chance.randrange(2)):
             del health[name]
-        members = id_set(chance.choice([names, names[::-1], names[1:]]))
+        members = frozenset(chance.choice([names, names[::-1], names[1:]]))
         known = MemberHealth.read(members, health)
         assert {each: known.of(each) for each in members} == {each: health.get(each) for each in members}

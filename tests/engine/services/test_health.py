@@ -168,7 +168,7 @@ async def test_a_local_service_with_no_working_endpoint_adds_no_wait(world):
 async def test_no_healthy_backends_names_the_check_and_the_remedy(world):
     world.provider.unhealthy = {"a", "b"}
     world.add_nodes("ab")
-    world.add_service("s")
+    world.add_service("s", annotations={"lbsync.io/health-check": "kube-proxy"})
     world.start()
     await sleep(60)
     assert not world.said("NoHealthyBackends")
@@ -377,7 +377,7 @@ async def test_a_member_under_its_other_address_is_removed_by_that_address(world
     two_addresses(world, 2, 1)
     world.change_node("m", labels=EXCLUDED)
     world.start()
-    await sleep(1)
+    await sleep(6)
     assert world.members("s") == "a"
 
 

@@ -166,10 +166,14 @@ async def test_an_owned_address_stays_until_the_passthrough_pool_has_taken_over(
     assert seen == [["203.0.113.1", "198.18.0.1"]] and addresses(world) == ["203.0.113.1"]
 
 
-async def test_another_controllers_service_only_gets_a_warning(world):
+async def test_another_controllers_service_gets_no_node_until_it_has_the_address(world):
     await start(world, class_name=None, annotations={ATTACH: "pool-1"})
-    assert addresses(world) == [] and "203.0.113.1" in world.said("AddressNotPublished")[0]
-    world.events.clear()
+    assert addresses(world) == [] and "203.0.113.1" in world.said("AttachRefused")[0]
+    assert world.members("pool-1") == ""
     world.change_service("s", external_ips=("203.0.113.1",))
     await sleep(1200)
-    assert not world.said("AddressNotPublished")
+    assert world.members("pool-1") == "abc" and not world.said("AddressNotPublished")
+    world.change_service("s", external_ips=())
+    world.change_node("a", cordoned=True)
+    await sleep(1)
+    assert world.members("pool-1") == "bc" and world.said("AddressNotPublished")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lbsync.core.decide.spec import health_check_mismatch
+from lbsync.core.decide.checks import health_check_mismatch
 from lbsync.provider import Health, HealthCheck
 from tests.providers.aws.account import RESETS
 from tests.providers.aws.specs import build, ids, spec

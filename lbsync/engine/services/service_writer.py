@@ -32,7 +32,7 @@ class ServicePatcher(Protocol):
     ) -> Service: ...
 
 
-class Marks:
+class ServiceWriter:
     def __init__(self, read: ReadSide, patcher: ServicePatcher) -> None:
         self.names = read.scope.names
         self._read = read
