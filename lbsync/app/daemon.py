@@ -11,6 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from lbsync.app.probes import serve_probes
+from lbsync.app.published.publisher import publish
 from lbsync.core.cluster.node_rules import Profile
 from lbsync.engine.comparing import ComparingEngine
 from lbsync.engine.report.events import EventRecorder
@@ -131,6 +132,8 @@ class _Daemon:
                 tasks.create_task(self._elector.hold())
             self._metrics.leader.set_function(lambda: self._elector is None or self._elector.leading)
             leading.set()
+            if not settings.dry_run:
+                tasks.create_task(publish(ApiWriter(connection, self._check_leader), settings, engine))
             await (engine.take_over() if read.role.standby_sync else engine.run())
 
     async def _start_handover(

@@ -3,7 +3,7 @@
 from lbsync.core.handover.marks import HandoverNames
 from lbsync.engine.handover.inventory import Inventory, read_inventory
 from lbsync.kube.access import ApiError
-from lbsync.kube.client import ApiReader, connect
+from lbsync.kube.client import ApiReader
 from lbsync.settings.groups import Settings
 
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
@@ -28,14 +28,3 @@ async def read_handovers_in_progress(api: ApiReader, settings: Settings) -> Inve
             if error.status == 404:
                 return Inventory()
         raise refusal from None
-
-
-async def handovers_if_readable(settings: Settings) -> Inventory | None:
-    """A plan needs no right to read pods. With it, a node that a handover has taken out is no diff."""
-    async with connect(settings.access) as connection:
-        try:
-            return await read_handovers(ApiReader(connection), settings)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None

@@ -1,10 +1,10 @@
 """The cluster at one moment, whether it came from files or from the API server."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 
-from lbsync.core.model.objects import Service
+from lbsync.core.model.objects import Node, Service, Slice
 from lbsync.kube.resources.base import Resource
 from lbsync.kube.resources.nodes import NODES
 from lbsync.kube.resources.services import SERVICES
@@ -12,26 +12,19 @@ from lbsync.kube.resources.slices import SLICES
 from lbsync.util.errors import InputError
 from lbsync.util.phrases import join_first, printable
 
-T = TypeVar("T")
 Progress = Callable[[str], None]
 BASICS: tuple[Resource[Any], ...] = (NODES, SERVICES, SLICES)
 
 
 class Snapshot:
-    def __init__(self, found: dict[str, list[Any]], cluster_uid: str, *, from_files: bool) -> None:
-        self.extras: Mapping[Resource[Any], Mapping[str, Any]] = {}
-        """From files only: the objects of kinds that may be missing, each by its key."""
-        self.unread: Mapping[str, str] = {}
-        """Why some of those could not be read, by the kind's plural."""
-        self.cluster_uid = cluster_uid
+    def __init__(
+        self, nodes: list[Node], services: list[Service], slices: list[Slice], *, from_files: bool
+    ) -> None:
+        self.nodes = nodes
+        self.services = sorted(services, key=lambda service: (service.namespace, service.name))
+        self.slices = slices
         self.from_files = from_files
-        self._found = found
-        self.nodes = self.of(NODES)
-        self.services = sorted(self.of(SERVICES), key=lambda service: (service.namespace, service.name))
-        self.slices = self.of(SLICES)
-
-    def of(self, resource: Resource[T]) -> list[T]:
-        return self._found[resource.plural]
+        self.cluster_uid = ""
 
     def services_in(self, namespace: str | None) -> list[Service]:
         """A mistyped namespace must not pass for one in which all is well."""
@@ -57,5 +50,5 @@ class Snapshot:
             raise self.missing(f"no EndpointSlices, so it does not say where the pods of {names} run")
 
     def missing(self, what: str) -> InputError:
-        command = f"kubectl get {','.join(self._found)} -A -o json > cluster.json"
+        command = "kubectl get nodes,services,endpointslices,daemonsets -A -o json > cluster.json"
         return InputError(f"the input has {what}. Make a full dump with: {command}")

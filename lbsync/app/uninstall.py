@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from lbsync.app.held import read_handovers
 from lbsync.app.leader import find_leases
+from lbsync.app.published.config_map import find_config_maps
 from lbsync.app.reported import is_reported_on
 from lbsync.core.decide.scope import Scope
 from lbsync.core.model.annotations import PREFIX
@@ -16,6 +17,7 @@ from lbsync.engine.handover.inventory import plan_removal, remove_all
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader, ApiWriter, connect
 from lbsync.kube.listing import get_one, list_all
+from lbsync.kube.resources.config_maps import config_maps_in
 from lbsync.kube.resources.leases import Lease, leases_in
 from lbsync.kube.resources.services import SERVICES
 from lbsync.settings.groups import Settings
@@ -31,7 +33,7 @@ class Item(Struct, omit_defaults=True):
     error: str = ""
 
 
-class Outcome(Struct):
+class Cleanup(Struct):
     items: list[Item] = []
     removed: bool = False
     leader: str | None = None
@@ -39,16 +41,16 @@ class Outcome(Struct):
     notes: list[str] = []
 
 
-async def uninstall(settings: Settings, *, apply: bool, handover_only: bool) -> Outcome:
+async def uninstall(settings: Settings, *, apply: bool, handover_only: bool) -> Cleanup:
     async with connect(settings.access) as connection:
         job = _Uninstall(settings, ApiReader(connection), ApiWriter(connection, None))
         await (job.handover(apply) if handover_only else job.everything(apply))
-        return job.outcome
+        return job.cleanup
 
 
 class _Uninstall:
     def __init__(self, settings: Settings, api: ApiReader, writer: ApiWriter) -> None:
-        self.outcome = Outcome()
+        self.cleanup = Cleanup()
         self._settings = settings
         self._scope = settings.scope
         self._api = api
@@ -57,35 +59,36 @@ class _Uninstall:
 
     async def handover(self, apply: bool) -> None:
         await self._pods(apply)
-        self.outcome.removed = apply
+        self.cleanup.removed = apply
 
     async def everything(self, apply: bool) -> None:
-        outcome = self.outcome
+        cleanup = self.cleanup
         leases = await find_leases(self._api, self._settings)
-        outcome.leader = await self._leader(leases, listen=apply)
-        outcome.removed = apply = apply and not outcome.leader
+        cleanup.leader = await self._leader(leases, listen=apply)
+        cleanup.removed = apply = apply and not cleanup.leader
         if not leases and not apply:
-            outcome.notes.append(
+            cleanup.notes.append(
                 "There is no Lease. A controller with --leader-elect=false has none, so stop it too."
             )
         services, _ = await list_all(self._api, SERVICES)
         marked = [(each, item) for each in services if (item := _service_item(each, self._scope)).remove]
-        outcome.items += [item for _, item in marked]
+        cleanup.items += [item for _, item in marked]
         if apply:
             await asyncio.gather(*(self._attempt(item, self._clean(each)) for each, item in marked))
         try:
             await self._pods(apply)
         except ApiError as error:
             if error.status == 403:
-                outcome.notes.append(
+                cleanup.notes.append(
                     f"Handover's marks on pods, if there are any, were not looked for: {error}"
                 )
             else:
-                outcome.items.append(Item("Pod", "*", ["handover's marks"], str(error)))
+                cleanup.items.append(Item("Pod", "*", ["handover's marks"], str(error)))
+        await self._published(apply)
         for lease in leases:
-            outcome.items.append(Item("Lease", lease.key, ["the Lease"]))
+            cleanup.items.append(Item("Lease", lease.key, ["the Lease"]))
             if apply:
-                await self._attempt(outcome.items[-1], self._delete(lease))
+                await self._attempt(cleanup.items[-1], self._delete(lease))
 
     async def _leader(self, leases: Sequence[Lease], *, listen: bool) -> str | None:
         """A wrong clock can make a Lease look expired, so before a removal it must also stay unchanged."""
@@ -105,9 +108,23 @@ class _Uninstall:
         removals = plan_removal(inventory)
         if apply:
             removals = await remove_all(self._api, self._writer, self._scope.class_name, inventory)
-        self.outcome.items += [Item("Pod", each.pod, [each.action], each.error) for each in removals]
+        self.cleanup.items += [Item("Pod", each.pod, [each.action], each.error) for each in removals]
 
-    async def _attempt(self, item: Item, work: Awaitable[None]) -> None:
+    async def _published(self, apply: bool) -> None:
+        name = self._scope.names.lease
+        try:
+            namespaces = sorted(await find_config_maps(self._api, self._settings))
+        except ApiError as error:
+            self.cleanup.notes.append(f"The ConfigMap {name}, if there is one, was not looked for: {error}")
+            return
+        for namespace in namespaces:
+            item = Item("ConfigMap", f"{namespace}/{name}", ["what the controller published"])
+            self.cleanup.items.append(item)
+            if apply:
+                path = f"{config_maps_in(namespace).path}/{name}"
+                await self._attempt(item, self._writer.send("DELETE", path, "delete configmaps", {}))
+
+    async def _attempt(self, item: Item, work: Awaitable[object]) -> None:
         async with self._slots:
             try:
                 await work

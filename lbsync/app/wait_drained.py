@@ -7,9 +7,9 @@ from itertools import chain
 
 from msgspec import Struct
 
-from lbsync.app.cluster_listing import list_cluster
-from lbsync.app.provider_session import ProviderSession, open_session
-from lbsync.app.snapshot import BASICS, Snapshot
+from lbsync.app.loading.cluster import LiveCluster, open_cluster
+from lbsync.app.loading.provider import ProviderSession, open_session
+from lbsync.app.snapshot import Snapshot
 from lbsync.core.decide.scope import Scope
 from lbsync.core.decide.spec import pool_spec, spec_for
 from lbsync.core.model.annotations import DEFAULT_CLASS, PREFIX, RECORD_PREFIX, read_options
@@ -20,7 +20,6 @@ from lbsync.engine.gateway.rate_limit import Priority
 from lbsync.engine.services.evaluate import evaluate_targets
 from lbsync.engine.services.state import ServiceState
 from lbsync.kube.access import ApiError
-from lbsync.kube.client import ApiReader, connect
 from lbsync.provider import BalancerSpec, ConfigError, Owner, ProviderError, Refused, Target
 from lbsync.settings.groups import Settings
 from lbsync.util.durations import format_duration
@@ -32,7 +31,7 @@ _TIME_FOR_ONE_LOOK = 10.0
 _WAIT = "Wait, or raise --timeout."
 
 
-class Result(Struct):
+class DrainStatus(Struct):
     blockers: list[Blocker]
     balancers: int
     of_other_classes: list[str] = []
@@ -41,13 +40,12 @@ class Result(Struct):
 
 async def wait_until_drained(
     settings: Settings, node: str, show: Callable[[Sequence[Blocker]], None]
-) -> Result:
+) -> DrainStatus:
     deadline = asyncio.get_running_loop().time() + settings.timeout
-    async with connect(settings.access) as connection:
-        api = ApiReader(connection)
-        snapshot = await list_cluster(api, BASICS, _quietly, with_uid=not settings.scope.cluster)
-        async with open_session(settings, snapshot) as session:
-            gate = _Gate(session, api, snapshot, node)
+    async with open_cluster(settings.access) as cluster:
+        snapshot = await cluster.snapshot(_quietly)
+        async with open_session(settings, snapshot, cluster.cluster_uid) as session:
+            gate = _Gate(session, cluster, snapshot, node)
             with suppress(TimeoutError):
                 last_moment = max(deadline, gate.clock() + _TIME_FOR_ONE_LOOK) if settings.timeout else None
                 async with asyncio.timeout_at(last_moment):
@@ -58,13 +56,13 @@ async def wait_until_drained(
 
 
 class _Gate:
-    def __init__(self, session: ProviderSession, api: ApiReader, snapshot: Snapshot, node: str) -> None:
+    def __init__(self, session: ProviderSession, cluster: LiveCluster, snapshot: Snapshot, node: str) -> None:
         self.clock = asyncio.get_running_loop().time
-        self.result = Result([_unknown("*", "the provider was not read to the end in time")], 0)
+        self.result = DrainStatus([_unknown("*", "the provider was not read to the end in time")], 0)
         self._session = session
         self._read = session.read
         self._scope = session.read.scope
-        self._api = api
+        self._cluster = cluster
         self._snapshot = snapshot
         self._listed_at = self.clock()
         self._node = node.removeprefix("node/")
@@ -118,7 +116,7 @@ class _Gate:
             )
 
     async def _relist(self) -> None:
-        self._snapshot = await list_cluster(self._api, BASICS, _quietly, with_uid=False)
+        self._snapshot = await self._cluster.snapshot(_quietly)
         self._session.take_in(self._snapshot)
         self._listed_at = self.clock()
 

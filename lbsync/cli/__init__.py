@@ -42,6 +42,7 @@ Examples:
   lbsync plan --compare upstream      where lbsync would differ from the present controller
   lbsync status                       whether each load balancer is synced and healthy
   lbsync history --node node-7        when and why node-7 left
+  lbsync explain node/node-7          what its drain waits for, and the way out
   lbsync explain shop/web             why, node by node
   lbsync preflight node-7             what draining node-7 would break
   lbsync doctor                       look for causes of lost traffic

@@ -8,9 +8,8 @@ import click
 
 from lbsync.settings.groups import Settings
 from lbsync.settings.sources import resolve
-from lbsync.settings.table import CLUSTER, OUTPUT, RULES, SCOPE, SETTINGS, Group, Setting
+from lbsync.settings.table import CLUSTER, OUTPUT, PROVIDER, RULES, SCOPE, SETTINGS, Group, Setting
 
-READ_ONLY = (OUTPUT, CLUSTER, RULES, SCOPE)
 FILES = click.Option(
     ["-f", "--filename", "files"],
     multiple=True,
@@ -36,7 +35,13 @@ def only(*names: str, title: str) -> Group:
     return Group(title, tuple(SETTINGS[name] for name in names))
 
 
-HANDOVER_PLACES = only("handover-namespace", "sentinel-namespace", title="Where handover keeps its marks")
+PLACES = only(
+    "leader-elect-namespace",
+    "handover-namespace",
+    "sentinel-namespace",
+    title="Where the controller's state is",
+)
+READ_ONLY = (OUTPUT, CLUSTER, PLACES, RULES, SCOPE, PROVIDER)
 
 
 class SettingsCommand(click.Command):
@@ -49,15 +54,16 @@ class SettingsCommand(click.Command):
         groups: Sequence[Group],
         own: Sequence[click.Parameter],
         examples: Sequence[str],
+        leading: Sequence[str] = (),
     ) -> None:
+        """The help begins with `own`, and with the settings that are named in `leading`."""
+        self._leading = [SETTINGS[name] for name in (*leading, *["output"] * (OUTPUT in groups))]
+        self._examples = examples
         self.groups = groups
         self._action = action
         self._settings = [setting for group in groups for setting in group.settings]
         self._options = {setting.name: _option(setting) for setting in self._settings}
-        epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
-        super().__init__(
-            name, params=[*own, _CONFIG, *self._options.values()], help=action.__doc__, epilog=epilog
-        )
+        super().__init__(name, params=[*own, _CONFIG, *self._options.values()], help=action.__doc__)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A switch is written `--name` or `--name=false`, as in Kubernetes, and never takes the next word."""
@@ -73,11 +79,17 @@ class SettingsCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
         own = [each for each in options if each not in self._options.values()]
+        records = [record for each in own if (record := each.get_help_record(ctx))]
         with formatter.section("Options"):
-            formatter.write_dl([record for each in own if (record := each.get_help_record(ctx))])
+            formatter.write_dl([*map(_help, self._leading), *records], col_max=36)
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {example}\n" for example in self._examples))
+        formatter.write_paragraph()
+        formatter.write_text("Most people need no more than that. The other settings follow.")
         for group in self.groups:
-            with formatter.section(group.title):
-                formatter.write_dl([_help(setting) for setting in group.settings], col_max=36)
+            if rest := [_help(each) for each in group.settings if each not in self._leading]:
+                with formatter.section(group.title):
+                    formatter.write_dl(rest, col_max=36)
 
 
 def _option(setting: Setting) -> click.Option:

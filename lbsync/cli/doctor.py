@@ -6,16 +6,16 @@ from itertools import groupby
 
 import click
 
-from lbsync.app.snapshot import BASICS
-from lbsync.app.snapshot_sources import take_snapshot
+from lbsync.app.loading import Wanted, load
+from lbsync.app.loading.files import SURVEYED, Files
+from lbsync.app.snapshot import BASICS, Snapshot
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
-from lbsync.cli.output import paint, print_folded, print_json, print_text, progress
+from lbsync.cli.output import paint, print_folded, print_json, print_notes, print_text, progress
 from lbsync.core.model.selectors import parse_selector
 from lbsync.diagnose.doctor import Finding, Given, Report, examine
-from lbsync.diagnose.evidence import Wanted, is_balanced
+from lbsync.diagnose.survey import Surveyed, is_balanced
 from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.settings.groups import Settings
-from lbsync.settings.table import PROVIDER
 from lbsync.util.errors import InputError
 from lbsync.util.phrases import join_first, plural, printable
 
@@ -36,42 +36,37 @@ def doctor(
     It looks at every LoadBalancer Service, whoever controls it, and at attached ones. With --provider, it
     also reads their health. It exits with 1 if it finds an error, and with 0 if it finds only warnings.
     """
-    from lbsync.app.evidence import EXTRAS, gather
-
     try:
         host_proxy = None if host_kube_proxy is None else parse_selector(host_kube_proxy)
     except ValueError as error:
         raise InputError(f"--host-kube-proxy: {error}") from None
-    with progress() as show:
-        snapshot = take_snapshot(
-            settings.access,
-            files,
-            show,
-            resources=(*BASICS, DAEMON_SETS) if files else BASICS,  # a cluster may refuse to list them
-            extras=EXTRAS,
-            with_uid=bool(settings.provider and not settings.scope.cluster),
-        )
-        services = snapshot.services_in(namespace)
-        balanced = list(filter(is_balanced, services))
-        wanted = Wanted(
+
+    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
+        balanced = list(filter(is_balanced, snapshot.services_in(namespace)))
+        surveyed = Surveyed(
             handover={service.namespace for service in balanced},
             workloads={service.namespace for service in balanced if service.local},
             every_opt_in=namespace is None,
             daemon_sets=True,
         )
-        cluster, evidence = gather(settings, snapshot, balanced, wanted, show)
+        return Wanted(balanced, survey=surveyed)
+
+    with progress() as show:
+        saved = Files(files, show, (*BASICS, DAEMON_SETS), SURVEYED) if files else None
+        loaded = load(settings, saved, choose, show)
         given = Given(
-            from_files=snapshot.from_files,
+            from_files=loaded.snapshot.from_files,
             host_proxy=host_proxy,
-            drain_time=settings.handover.drain_time,
+            drain_time=loaded.settings.handover.drain_time,
             cross_zone=settings.provider_options.get("cross-zone", "").lower() in ("true", "yes", "on", "1"),
         )
-        report = examine(cluster, services, evidence, given)
+        report = examine(loaded.cluster, loaded.snapshot.services_in(namespace), loaded.survey, given)
     errors = sum(finding.severity == "error" for finding in report.findings)
     if settings.as_json:
         print_json(report)
     else:
         _print(report, errors, show_all)
+    print_notes(loaded.notes)
     return int(errors > 0)
 
 
@@ -116,7 +111,7 @@ def _print_alike(findings: Sequence[Finding], show_all: bool) -> None:
 command = SettingsCommand(
     "doctor",
     doctor,
-    (*READ_ONLY, PROVIDER),
+    READ_ONLY,
     (
         FILES,
         NAMESPACE,

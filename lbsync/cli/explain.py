@@ -4,32 +4,75 @@ from collections.abc import Sequence
 
 import click
 
-from lbsync.app.compare import Comparison, compare_all
-from lbsync.app.snapshot_sources import take_snapshot
+from lbsync.app.loading import Loaded, Wanted, load
+from lbsync.app.loading.files import Files
+from lbsync.app.node_report import node_report
+from lbsync.app.reported import is_reported_on
+from lbsync.app.service_summary import ServiceSummary
+from lbsync.app.snapshot import Snapshot
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
 from lbsync.cli.choosing import find_services
+from lbsync.cli.explain_node import print_node
 from lbsync.cli.grouping import Row, group, print_hidden
-from lbsync.cli.output import fold, note, print_folded, print_json, print_table, print_text, progress
+from lbsync.cli.output import (
+    fold,
+    note,
+    print_folded,
+    print_json,
+    print_notes,
+    print_table,
+    print_text,
+    progress,
+)
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.decide import explain as sentences
 from lbsync.core.decide.decision import Verdict
 from lbsync.core.model.annotations import read_options
 from lbsync.settings.groups import Settings
-from lbsync.settings.table import PROVIDER
 from lbsync.util.phrases import plural
 
 
 def explain(settings: Settings, key: str, namespace: str | None, show_all: bool, files: Sequence[str]) -> int:
-    """Show why each node is, or is not, a backend of one Service.
+    """Show why a node is in each load balancer, or why each node backs one Service.
 
-    Without --provider, every node counts as a present member of the load balancer, and health is unknown.
+    For node/NAME, it also shows what the node's drain waits for, and the way out.
     """
+
+    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
+        if _names_a_node(key, snapshot):
+            snapshot.node_name(key)
+            services = [
+                each for each in snapshot.services_in(namespace) if is_reported_on(each, settings.scope)
+            ]
+        else:
+            services = find_services(snapshot, [key], namespace)
+        if settings.rules.reads_endpoints:
+            snapshot.require_endpoints([each for each in services if each.local])
+        return Wanted(services, every_balancer=_names_a_node(key, snapshot))
+
     with progress() as show:
-        needs_uid = bool(settings.provider and not settings.scope.cluster)
-        snapshot = take_snapshot(settings.access, files, show, with_uid=needs_uid)
-        [service] = find_services(snapshot, [key], namespace)
-        [comparison] = compare_all(settings, snapshot, [service], show)
-    decision = comparison.decision
+        loaded = load(settings, Files(files, show) if files else None, choose, show)
+    if not _names_a_node(key, loaded.snapshot):
+        _explain_service(loaded, show_all)
+        return 0
+    report = node_report(loaded, loaded.snapshot.node_name(key))
+    if settings.as_json:
+        print_json(report)
+    else:
+        print_node(report, show_all=show_all)
+    print_notes(report.notes)
+    return 0
+
+
+def _names_a_node(key: str, snapshot: Snapshot) -> bool:
+    """A namespace may be called `node` too."""
+    return key.startswith("node/") and all(each.key != key for each in snapshot.services)
+
+
+def _explain_service(loaded: Loaded, show_all: bool) -> None:
+    [summary], settings = loaded.summaries, loaded.settings
+    service = summary.service
+    decision = summary.decision
     verdicts = {name: decision.verdict(name) for name in sorted(decision.nodes.by_name)}
     messages = {name: sentences.explain(decision, name, verdict) for name, verdict in verdicts.items()}
     if settings.as_json:
@@ -37,24 +80,23 @@ def explain(settings: Settings, key: str, namespace: str | None, show_all: bool,
             {"name": name, "eligible": verdict.eligible, "reason": verdict.reason, "message": messages[name]}
             for name, verdict in verdicts.items()
         ]
-        held = {member.node or member.target: member.hold for member in comparison.members() if member.hold}
-        extra = {name: value for name, value in (("health", comparison.health()), ("held", held)) if value}
+        extra = {
+            name: value for name, value in (("health", summary.health()), ("held", summary.held)) if value
+        }
         print_json({"namespace": service.namespace, "name": service.name, "nodes": nodes, **extra})
     else:
-        _print(comparison, verdicts, messages, show_all)
+        _print(summary, verdicts, messages, show_all)
         if not settings.scope.serves(service, read_options(service.annotations)):
             note("Note: lbsync does not look after this Service; this is what it would decide.")
-    for warning in comparison.warnings():
+    for warning in summary.warnings():
         note(f"Warning: {warning}")
-    return 0
+    print_notes(loaded.notes)
 
 
 def _print(
-    comparison: Comparison, verdicts: dict[str, Verdict], messages: dict[str, str], show_all: bool
+    summary: ServiceSummary, verdicts: dict[str, Verdict], messages: dict[str, str], show_all: bool
 ) -> None:
-    service, health, members = comparison.service, comparison.health(), comparison.members()
-    holds = {member.node: member.hold for member in members if member.hold}
-    failing = comparison.failing()
+    service, health, holds, failing = summary.service, summary.health(), summary.held, set(summary.failing)
 
     def is_ordinary(name: str) -> bool:
         return verdicts[name].reason is Reason.ELIGIBLE and name not in failing
@@ -86,7 +128,11 @@ def _print(
 command = SettingsCommand(
     "explain",
     explain,
-    (*READ_ONLY, PROVIDER),
-    (click.Argument(["key"], metavar="NAMESPACE/NAME"), NAMESPACE, ALL, FILES),
-    ("lbsync explain shop/web", "lbsync explain -n shop web -f cluster.json -o json"),
+    READ_ONLY,
+    (click.Argument(["key"], metavar="node/NAME|NAMESPACE/NAME"), NAMESPACE, ALL, FILES),
+    (
+        "lbsync explain node/node-7",
+        "lbsync explain shop/web",
+        "lbsync explain -n shop web -f cluster.json -o json",
+    ),
 )

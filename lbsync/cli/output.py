@@ -4,7 +4,7 @@ import os
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import TypeVar
@@ -22,7 +22,7 @@ _FOLD_ABOVE = 12
 _GAP = "   "
 _COLOURS = {
     **dict.fromkeys(("yes", "none", "add", "healthy", "Synced"), "green"),
-    **dict.fromkeys(("no", "outage", "error", "remove", "unhealthy", "unsynced"), "red"),
+    **dict.fromkeys(("no", "outage", "error", "remove", "unhealthy", "unsynced", "failing"), "red"),
     **dict.fromkeys(("degraded", "warning", "held", "hold", "handover", "draining"), "yellow"),
 }
 
@@ -77,6 +77,11 @@ def print_warnings(by_service: Mapping[str, Sequence[str]], *, show_all: bool) -
         pairs = [(join_first(keys, 3), warning) for warning, keys in alike.items()]
     for keys, warning in pairs:
         note(f"Warning: {keys}: {warning}")
+
+
+def print_notes(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        note(f"Note: {sentence}")
 
 
 def screen_width() -> int:

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from lbsync.app.compare import Comparison, compare_all
+from lbsync.app.loading import Wanted, load
+from lbsync.app.loading.files import Files
+from lbsync.app.service_summary import ServiceSummary
 from lbsync.app.snapshot import Snapshot
-from lbsync.app.snapshot_sources import take_snapshot
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
 from lbsync.cli.choosing import find_services
 from lbsync.cli.grouping import Row, group, print_hidden
@@ -17,6 +18,7 @@ from lbsync.cli.output import (
     note,
     print_folded,
     print_json,
+    print_notes,
     print_table,
     print_text,
     print_warnings,
@@ -27,11 +29,11 @@ from lbsync.core.model.annotations import read_options
 from lbsync.core.model.objects import Service
 from lbsync.core.plan.comparison import is_compared
 from lbsync.settings.groups import Settings
-from lbsync.settings.table import COMPARE, PLAN, PROVIDER
+from lbsync.settings.table import COMPARE, PLAN
 from lbsync.util.errors import InputError
 from lbsync.util.phrases import join_first, plural
 
-Planned = tuple[Comparison, dict[str, Any]]
+Planned = tuple[ServiceSummary, dict[str, Any]]
 """With its JSON form."""
 _MOST_NAMES = 5
 _WHY = {
@@ -47,33 +49,42 @@ def plan(
 ) -> int:
     """Show which nodes should back each Service.
 
-    With --provider, also show their health, and what the controller would change there.
+    With --provider, also show what the controller would change there.
     With --compare upstream, show only where lbsync would differ from the cluster's present controller.
     """
     if settings.exit_code and not (settings.provider or settings.compare):
         raise InputError("--exit-code needs --provider or --compare, since a diff is against one of those")
-    with progress() as show:
-        needs_uid = bool(settings.provider and not (settings.compare or settings.scope.cluster))
-        snapshot = take_snapshot(settings.access, files, show, with_uid=needs_uid)
+    if settings.compare:
+        settings = settings.without_provider()
+
+    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
         services = find_services(snapshot, keys, namespace) or [
             each
             for each in snapshot.services
             if namespace in (None, each.namespace) and _is_chosen(settings, each)
         ]
-        comparisons = [] if settings.compare else compare_all(settings, snapshot, services, show)
-        results = [_result(comparison) for comparison in comparisons]
+        if settings.compare or settings.rules.reads_endpoints:
+            snapshot.require_endpoints([service for service in services if service.local])
+        return Wanted(services)
+
+    with progress() as show:
+        loaded = load(settings, Files(files, show) if files else None, choose, show)
+        settings, snapshot, summaries = loaded.settings, loaded.snapshot, loaded.summaries
+        services = [each.service for each in summaries]
+        results = [] if settings.compare else [_result(summary) for summary in summaries]
     differs = any(map(_differs, results))
     if settings.compare:
         differs = compare_with_upstream(settings, settings.compare, snapshot, services, show_all=show_all)
     elif settings.as_json:
         print_json({"services": results})
     elif results:
-        _print(list(zip(comparisons, results, strict=True)), show_all)
+        _print(list(zip(summaries, results, strict=True)), show_all)
     if not services:
         _explain_none(settings, snapshot, namespace)
     for each in services if keys and not settings.compare else ():
         if not settings.scope.concerns(each, read_options(each.annotations)):
             note(f"Note: lbsync does not look after {each.key}; this is what it would decide.")
+    print_notes(() if settings.compare and not loaded.controller.published else loaded.notes)
     return int(settings.exit_code and differs)
 
 
@@ -96,20 +107,20 @@ def _is_chosen(settings: Settings, service: Service) -> bool:
     return is_ours(service, read_options(service.annotations))
 
 
-def _result(comparison: Comparison) -> dict[str, Any]:
-    service, plan = comparison.service, comparison.plan
+def _result(summary: ServiceSummary) -> dict[str, Any]:
+    service, plan = summary.service, summary.plan
     result: dict[str, Any] = {
         "namespace": service.namespace,
         "name": service.name,
         "policy": service.policy,
-        "backends": [] if comparison.released else comparison.decision.backends(),
+        "backends": [] if summary.released else summary.decision.backends(),
     }
-    if warnings := comparison.warnings():
+    if warnings := summary.warnings():
         result["warnings"] = warnings
+    if health := summary.health():
+        result["health"] = health
     if plan is None:
         return result
-    if health := comparison.health():
-        result["health"] = health
     if plan.observed:
         balancer = plan.observed.balancer
         result["balancer"] = (
@@ -132,9 +143,7 @@ def _differs(result: dict[str, Any]) -> bool:
 
 def _print(planned: Sequence[Planned], show_all: bool) -> None:
     """Among many Services, the changes come first."""
-    changes = [
-        row for comparison, result in planned for row in _changes(comparison.service.key, result, show_all)
-    ]
+    changes = [row for summary, result in planned for row in _changes(summary.service.key, result, show_all)]
     if changes and is_long(planned):
         _print_changes(changes, show_all)
         print()
@@ -150,18 +159,18 @@ def _print(planned: Sequence[Planned], show_all: bool) -> None:
 
 def _print_backends(planned: Sequence[Planned], show_all: bool) -> None:
     def is_ordinary(each: Planned) -> bool:
-        comparison, result = each
-        return bool(result["backends"]) and "warnings" not in result and not _remarks(comparison)
+        summary, result = each
+        return bool(result["backends"]) and "warnings" not in result and not _remarks(summary)
 
     shown, folded = fold(planned, is_ordinary, show_all=show_all)
     with_health = any("health" in result for _, result in planned)
     nodes = len(planned[0][0].decision.nodes.by_name)
     rows = []
-    for comparison, result in shown:
+    for summary, result in shown:
         backends, health = result["backends"], list(result.get("health", {}).values())
         healthy = [f"{health.count('healthy')}/{len(health)}" if health else "-"] * with_health
-        names = _names(comparison, backends, show_all)
-        rows.append((comparison.service.key, result["policy"], f"{len(backends)}/{nodes}", *healthy, names))
+        names = _names(summary, backends, show_all)
+        rows.append((summary.service.key, result["policy"], f"{len(backends)}/{nodes}", *healthy, names))
     if rows:
         print_table(("SERVICE", "POLICY", "NODES", *["HEALTHY"] * with_health, "BACKENDS"), rows)
     if folded:
@@ -172,23 +181,23 @@ def _print_backends(planned: Sequence[Planned], show_all: bool) -> None:
         )
 
 
-def _remarks(comparison: Comparison) -> dict[str, str]:
+def _remarks(summary: ServiceSummary) -> dict[str, str]:
     """By node, for the backends that are out of the ordinary."""
-    decision = comparison.decision
-    failing = (name for name in comparison.failing() if decision.verdict(name).eligible)
+    decision = summary.decision
+    failing = (name for name in summary.failing if decision.verdict(name).eligible)
     unhealthy = dict.fromkeys(failing, "unhealthy")
     return {**decision.kept_despite_leaving(), **unhealthy}
 
 
-def _names(comparison: Comparison, backends: Sequence[str], show_all: bool) -> str:
+def _names(summary: ServiceSummary, backends: Sequence[str], show_all: bool) -> str:
     """Of a large pool, only what sets it apart: the backends with a remark, or else the nodes left out."""
-    remarks = _remarks(comparison) if backends else {}
+    remarks = _remarks(summary) if backends else {}
     names = {name: f"{name} ({remark})" for name, remark in sorted(remarks.items())}
     if show_all or not is_long(backends):
         return ", ".join(names.get(name, name) for name in backends)
     if names:
         return join_first(names.values(), _MOST_NAMES, len(backends))
-    nodes = comparison.decision.nodes.by_name
+    nodes = summary.decision.nodes.by_name
     if len(nodes) - len(backends) >= len(backends):
         return join_first(backends, _MOST_NAMES)
     left_out = sorted(nodes.keys() - set(backends))
@@ -219,7 +228,7 @@ def _print_changes(changes: Sequence[Row], show_all: bool) -> None:
 command = SettingsCommand(
     "plan",
     plan,
-    (PLAN, COMPARE, *READ_ONLY, PROVIDER),
+    (PLAN, COMPARE, *READ_ONLY),
     (click.Argument(["keys"], nargs=-1, metavar="[NAMESPACE/NAME]..."), NAMESPACE, ALL, FILES),
     (
         "lbsync plan --compare upstream",
@@ -227,4 +236,5 @@ command = SettingsCommand(
         "lbsync plan -f cluster.json --rules upstream -o json",
         "lbsync plan --provider aws --allow-attach 'shop=*' --exit-code",
     ),
+    leading=("compare", "all-services", "provider", "exit-code"),
 )

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from lbsync.app.compare import Comparison
+from lbsync.app.service_summary import ServiceSummary
 from lbsync.app.snapshot import Snapshot
 from lbsync.cli.grouping import Row, group, print_hidden
 from lbsync.cli.output import print_json, print_table, print_text, print_warnings
@@ -19,12 +19,11 @@ def compare_with_upstream(
     settings: Settings, upstream: Profile, snapshot: Snapshot, services: Sequence[Service], *, show_all: bool
 ) -> bool:
     """Prints the differences, and returns whether there are any."""
-    snapshot.require_endpoints([service for service in services if service.local])
     views = TwoViews(settings.rules, upstream, time.time).load(snapshot.nodes, services, snapshot.slices)
     found = {service.key: views.compare(service.key) for service in services}
     differing = sum(bool(each.disputes) for each in found.values())
     warnings = {
-        key: Comparison(each.decision.service, each.decision).warnings() for key, each in found.items()
+        key: ServiceSummary(each.decision.service, each.decision).warnings() for key, each in found.items()
     }
     if settings.as_json:
         print_json({"compare": upstream, "services": [_result(found[key], warnings[key]) for key in found]})

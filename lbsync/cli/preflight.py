@@ -4,16 +4,25 @@ from collections.abc import Sequence
 
 import click
 
+from lbsync.app.loading import Wanted, load
+from lbsync.app.loading.files import SURVEYED, Files
 from lbsync.app.snapshot import Snapshot
-from lbsync.app.snapshot_sources import take_snapshot
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
-from lbsync.cli.output import fold, paint, print_folded, print_json, print_table, print_text, progress
+from lbsync.cli.output import (
+    fold,
+    paint,
+    print_folded,
+    print_json,
+    print_notes,
+    print_table,
+    print_text,
+    progress,
+)
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.model.selectors import parse_selector
-from lbsync.diagnose.evidence import Wanted, is_balanced
 from lbsync.diagnose.preflight import Forecast, Risk, forecast
+from lbsync.diagnose.survey import Surveyed, is_balanced
 from lbsync.settings.groups import Settings
-from lbsync.settings.table import PROVIDER
 from lbsync.util.errors import InputError
 from lbsync.util.phrases import join_first, plural
 
@@ -33,13 +42,10 @@ def preflight(
     It covers every LoadBalancer Service, whoever controls it. With --provider, it goes by the members'
     health. It exits with 1 if a Service is at risk.
     """
-    from lbsync.app.evidence import EXTRAS, gather
-
     if not nodes and not selector:
         raise click.UsageError("Name the nodes to drain, or pick them with -l SELECTOR.")
-    with progress() as show:
-        needs_uid = bool(settings.provider and not settings.scope.cluster)
-        snapshot = take_snapshot(settings.access, files, show, extras=EXTRAS, with_uid=needs_uid)
+
+    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
         drained = _chosen_nodes(snapshot, nodes, selector)
         if snapshot.from_files and not snapshot.services:
             raise snapshot.missing("no Services")
@@ -48,9 +54,17 @@ def preflight(
         losing, nodeless = _with_endpoints_on(snapshot, drained), _with_endpoints_on(snapshot, {""})
         namespaces = {service.namespace for service in services if service.key in losing}
         may_be_cilium = any(service.local and service.key in nodeless for service in services)
-        wanted = Wanted(handover=namespaces, workloads=namespaces, evictions=True, daemon_sets=may_be_cilium)
-        cluster, evidence = gather(settings, snapshot, services, wanted, show)
-        forecasts, unchecked = forecast(cluster, services, drained, evidence)
+        surveyed = Surveyed(
+            handover=namespaces, workloads=namespaces, evictions=True, daemon_sets=may_be_cilium
+        )
+        return Wanted(services, survey=surveyed)
+
+    with progress() as show:
+        loaded = load(settings, Files(files, show, optional=SURVEYED) if files else None, choose, show)
+        drained = _chosen_nodes(loaded.snapshot, nodes, selector)
+        forecasts, unchecked = forecast(
+            loaded.cluster, [v.service for v in loaded.summaries], drained, loaded.survey
+        )
     at_risk = sum(each.risk is not Risk.NONE for each in forecasts)
     if settings.as_json:
         print_json(
@@ -64,6 +78,7 @@ def preflight(
             f"{'Not safe' if at_risk else 'Safe'}: draining {join_first(sorted(drained))} "
             f"puts {at_risk} of {plural(len(forecasts), 'Service')} at risk."
         )
+    print_notes(loaded.notes)
     return int(bool(at_risk))
 
 
@@ -127,7 +142,7 @@ def _print(forecasts: Sequence[Forecast], show_all: bool) -> None:
 command = SettingsCommand(
     "preflight",
     preflight,
-    (*READ_ONLY, PROVIDER),
+    READ_ONLY,
     (
         click.Argument(["nodes"], nargs=-1, metavar="[NODE]..."),
         click.Option(["-l", "--selector"], metavar="SELECTOR", help="Pick the nodes by label."),

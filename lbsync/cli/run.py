@@ -53,4 +53,5 @@ command = SettingsCommand(
         "lbsync run --provider webhook --provider-option url=http://127.0.0.1:8080",
         "lbsync run --config /etc/lbsync/config.yaml",
     ),
+    leading=("provider", "provider-option", "dry-run", "compare", "allow-attach", "handover-address"),
 )

@@ -5,20 +5,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from lbsync.app.compare import Member
 from lbsync.app.history.timeline import parse_time
-from lbsync.app.status.report import Report, ServiceStatus
+from lbsync.app.service_summary import Member
+from lbsync.app.status_report import ServiceStatus, StatusReport
 from lbsync.cli.grouping import NODE_ITSELF, Row, print_grouped
 from lbsync.cli.output import fold, print_folded, print_table, print_text
 from lbsync.core.model.objects import SYNCED
-from lbsync.util.phrases import plural
+from lbsync.util.durations import format_age
+from lbsync.util.phrases import join_first, plural
 
 _MOST_NAMES = 8
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 _HEALTHY = {True: "yes", False: "no", None: "unknown"}
 
 
-def print_report(report: Report, class_name: str, *, show_all: bool) -> None:
+def print_report(report: StatusReport, class_name: str, *, show_all: bool) -> None:
     for line in _leader_lines(report):
         print_text(line)
     print()
@@ -33,10 +33,20 @@ def print_report(report: Report, class_name: str, *, show_all: bool) -> None:
         _print_members(members, show_all)
     elif report.services and all(each.members is None for each in report.services):
         print()
-        print_text("BACKENDS shows the nodes that the rules choose. Add --provider to see the real members.")
+        print_text(_source(report.services))
 
 
-def _leader_lines(report: Report) -> Iterator[str]:
+def _source(services: Sequence[ServiceStatus]) -> str:
+    times = [each.pool.read_at for each in services if each.pool]
+    if not times:
+        return "BACKENDS shows the nodes that the rules choose. Add --provider to see the real members."
+    age = format_age(time.time() - min(times))
+    unread = [each.key for each in services if not each.pool]
+    rest = f" It has no reading of {join_first(unread, 3)}, whose BACKENDS are those that the rules choose."
+    return f"The controller read the load balancers at most {age} ago.{rest if unread else ''}"
+
+
+def _leader_lines(report: StatusReport) -> Iterator[str]:
     if report.leaders is None:
         yield "Leader: unknown."
     elif not report.leaders:
@@ -53,15 +63,20 @@ def _leader_lines(report: Report) -> Iterator[str]:
 
 def _print_services(services: Sequence[ServiceStatus], show_all: bool) -> None:
     def is_ordinary(each: ServiceStatus) -> bool:
-        return each.is_well and not any(note.state != "kept" for note in each.nodes)
+        waits = each.pool and (each.pool.failing or each.pool.held)
+        return each.is_well and not waits and not any(note.state != "kept" for note in each.nodes)
 
-    shown, folded = fold(sorted(services, key=lambda each: each.is_well), is_ordinary, show_all=show_all)
+    shown, folded = fold(
+        sorted(services, key=lambda each: (each.is_well, not (each.pool and each.pool.failing))),
+        is_ordinary,
+        show_all=show_all,
+    )
     rows = []
     for each in shown:
         named = show_all or len(each.backends) <= _MOST_NAMES
         backends = (", ".join(each.backends) or "-") if named else plural(len(each.backends), "node")
         address = " ".join(each.addresses) or "-"
-        rows.append((each.key, address, each.reason, _age(each.since), _HEALTHY[each.healthy], backends))
+        rows.append((each.key, address, each.reason, _age(each.since), _healthy(each), backends))
     if rows:
         print_table(("SERVICE", "ADDRESS", "STATE", "SINCE", "HEALTHY", "BACKENDS"), rows)
     if folded:
@@ -72,11 +87,19 @@ def _print_services(services: Sequence[ServiceStatus], show_all: bool) -> None:
         )
 
 
-def _reasons(report: Report) -> Iterator[Row]:
+def _healthy(each: ServiceStatus) -> str:
+    if each.healthy is not False and each.pool and each.pool.failing:
+        return f"{each.pool.failing} failing"
+    return _HEALTHY[each.healthy]
+
+
+def _reasons(report: StatusReport) -> Iterator[Row]:
     for each in report.services:
         for problem in each.problems:
             state = "unsynced" if problem.type == SYNCED else "unhealthy"
             yield Row([each.key], [""], (state, f"{problem.reason}: {problem.message}"))
+        if each.pool and (more := each.pool.failing - len(each.pool.failing_nodes)):
+            yield Row([each.key], [""], ("failing", f"{plural(more, 'more node')}; --provider names all."))
     notes = [(each.key, note) for each in report.services for note in each.nodes]
     notes += [(NODE_ITSELF, note) for note in report.nodes]
     for key, note in sorted(notes, key=lambda pair: pair[1].state == "kept"):
@@ -106,8 +129,5 @@ def _remark(member: Member) -> str:
 
 def _age(since: str | None) -> str:
     with suppress(ValueError):
-        seconds = max(0, int(time.time() - parse_time(since or "").timestamp()))
-        return next(
-            (f"{seconds // size}{unit}" for unit, size in _UNITS if seconds >= 2 * size), f"{seconds}s"
-        )
+        return format_age(time.time() - parse_time(since or "").timestamp())
     return "-"

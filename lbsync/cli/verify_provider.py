@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import click
 
-from lbsync.app.snapshot_sources import take_snapshot
-from lbsync.cli.base import FILES, READ_ONLY, SettingsCommand
+from lbsync.app.loading import take_snapshot
+from lbsync.cli.base import FILES, SettingsCommand
 from lbsync.cli.output import note, print_json, print_table, print_text, progress
 from lbsync.settings.groups import Settings
-from lbsync.settings.table import PROVIDER
+from lbsync.settings.table import CLUSTER, OUTPUT, PROVIDER, RULES, SCOPE
 from lbsync.util.durations import parse_duration
 
 _PORT = click.IntRange(1, 65535)
@@ -43,7 +43,7 @@ def verify_provider(
     from lbsync.app.verify_provider.scratch import Request
 
     with progress() as show:
-        snapshot = take_snapshot(settings.access, files, show, with_uid=not settings.scope.cluster)
+        snapshot = take_snapshot(settings, files, show)
     request = Request(
         nodes=nodes, port=port, node_port=node_port, attach=attach, annotations=dict(annotations)
     )
@@ -92,7 +92,7 @@ def _key_and_value(text: str) -> tuple[str, str]:
 command = SettingsCommand(
     "verify-provider",
     verify_provider,
-    (PROVIDER, *READ_ONLY),
+    (PROVIDER, OUTPUT, CLUSTER, RULES, SCOPE),
     (
         click.Argument(["nodes"], nargs=-1),
         click.Option(["--yes"], is_flag=True, help="Go ahead."),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import click
 
-from lbsync.cli.base import READ_ONLY, SettingsCommand
+from lbsync.cli.base import SettingsCommand
 from lbsync.cli.output import note, print_json, print_text
 from lbsync.settings.groups import Settings
-from lbsync.settings.table import PROVIDER, WAITING
+from lbsync.settings.table import CLUSTER, OUTPUT, PROVIDER, RULES, SCOPE, WAITING
 from lbsync.util.phrases import join_first, plural, printable
 
 _REPEAT_EVERY = 10.0
@@ -60,10 +60,11 @@ def wait_drained(settings: Settings, node: str) -> int:
 command = SettingsCommand(
     "wait-drained",
     wait_drained,
-    (WAITING, PROVIDER, *READ_ONLY),
+    (WAITING, PROVIDER, OUTPUT, CLUSTER, RULES, SCOPE),
     (click.Argument(["node"]),),
     (
         "kubectl drain node-7 --ignore-daemonsets && lbsync wait-drained node-7 --config lbsync.yaml",
         "lbsync wait-drained node-7 --provider aws --timeout 10m",
     ),
+    leading=("timeout", "provider", "provider-option"),
 )

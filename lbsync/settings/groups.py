@@ -8,11 +8,15 @@ from lbsync.core.cluster.node_rules import DEPARTURE_LABELS, DEPARTURE_TAINTS, P
 from lbsync.core.decide.scope import Scope
 from lbsync.engine.options import EngineOptions, HandoverOptions
 from lbsync.kube.access import Access, Election
+from lbsync.settings.sources import Given, Texts, value_of
+from lbsync.settings.table import PUBLISHED, SETTINGS
 from lbsync.util.errors import InputError
 
 
 class Settings:
-    def __init__(self, value: Mapping[str, Any]) -> None:
+    def __init__(self, given: Given) -> None:
+        self._given = given
+        value = {name: value_of(setting, given.get(name, ())) for name, setting in SETTINGS.items()}
         self.access = Access(
             kubeconfig=value["kubeconfig"] or "",
             context=value["context"] or "",
@@ -63,6 +67,8 @@ class Settings:
         )
         self.compare = Profile(value["compare"]) if value["compare"] else None
         self.election = _election(value) if value["leader-elect"] else None
+        self.own_namespace: str = value["leader-elect-namespace"] or ""
+        """Where the Lease and the published ConfigMap are, if that was given."""
         self.provider: str | None = value["provider"]
         self.provider_options: dict[str, str] = dict(value["provider-option"])
         self.dry_run: bool = value["dry-run"]
@@ -76,6 +82,25 @@ class Settings:
         self.interval: float = value["interval"]
         if self.provider_options and not self.provider:
             raise InputError("--provider-option needs --provider NAME")
+
+    def published(self) -> dict[str, list[str]]:
+        """With the defaults, since a command of another release may have others."""
+        texts = {
+            each.name: [text for _, text in self._given.get(each.name, ())] or [each.default or ""]
+            for each in PUBLISHED
+        }
+        return {name: found for name, found in texts.items() if any(found)}
+
+    def over(self, published: Texts) -> "Settings":
+        """With the controller's value for each setting that was not given. Raises InputError."""
+        theirs = {
+            each.name: [(f"its {each.name}", text) for text in published.get(each.name, ())]
+            for each in PUBLISHED
+        }
+        return Settings({**theirs, **self._given})
+
+    def without_provider(self) -> "Settings":
+        return Settings({name: each for name, each in self._given.items() if not name.startswith("provider")})
 
     def required_provider(self) -> str:
         if not self.provider:

@@ -12,14 +12,15 @@ from lbsync.util.files import read_bytes, to_text
 from lbsync.util.yaml_reader import Malformed, yaml_documents
 
 Texts = Mapping[str, Sequence[str]]
+Given = Mapping[str, Sequence[tuple[str, str]]]
+"""By setting: each text that was given for it, after the place where it stood."""
 
 
 def resolve(
     wanted: Iterable[Setting], flags: Texts, environment: Mapping[str, str], config_file: str | None
-) -> dict[str, Any]:
-    """The value of every setting. Those that the command does not take keep their defaults."""
+) -> Given:
     in_file = _read_file(config_file) if config_file else {}
-    result = {name: _value(setting, []) for name, setting in SETTINGS.items()}
+    result = {}
     for setting in wanted:
         sources = (
             (f"{setting.name} in {config_file}", in_file.get(setting.name, ())),
@@ -29,11 +30,12 @@ def resolve(
         given = [[(origin, text) for text in texts] for origin, texts in sources if texts]
         # Provider options merge by key, so that one flag does not discard the file's other options.
         chosen = given if setting.name == "provider-option" else given[-1:]
-        result[setting.name] = _value(setting, [pair for source in chosen for pair in source])
+        if chosen:
+            result[setting.name] = [pair for source in chosen for pair in source]
     return result
 
 
-def _value(setting: Setting, given: Sequence[tuple[str, str]]) -> Any:
+def value_of(setting: Setting, given: Sequence[tuple[str, str]]) -> Any:
     parsed = []
     for origin, text in given:
         try:

@@ -187,3 +187,5 @@ GROUPS = (
     *(ELECTION, LOGS, OUTPUT, PLAN, COMPARE, WAITING),
 )
 SETTINGS = {setting.name: setting for group in GROUPS for setting in group.settings}
+PUBLISHED = (*RULES.settings, *SCOPE.settings, *HANDOVER.settings, SETTINGS["sentinel-namespace"])
+"""What the controller tells the commands. None of these can hold a secret, or make a command call anyone."""

@@ -24,3 +24,10 @@ def parse_duration(text: str) -> float:
 def format_duration(seconds: float) -> str:
     """In whole minutes where that is exact, and otherwise in seconds."""
     return f"{seconds / 60:g}m" if seconds and seconds % 60 == 0 else f"{seconds:g}s"
+
+
+def format_age(seconds: float) -> str:
+    """Roughly, as kubectl shows an age."""
+    whole = max(0, int(seconds))
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    return next((f"{whole // size}{unit}" for unit, size in units if whole >= 2 * size), f"{whole}s")

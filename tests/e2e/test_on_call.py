@@ -9,12 +9,13 @@ import yaml
 from aiohttp import web
 
 from lbsync.core.handover.marks import Phase
+from lbsync.core.model.stored import StoredNames
 from scripts.render_manifests import CHART
 from tests.cli.large import large_cluster, name_of
 from tests.deploy.tools import run
 from tests.e2e.asking import command_as, condition, held_pod
 from tests.lab.command import LBSYNC
-from tests.lab.objects import EXCLUDE, endpoint_slice, nodes, service
+from tests.lab.objects import CLASS, EXCLUDE, endpoint_slice, nodes, service
 from tests.lab.processes import Process, becomes, eventually
 
 ELECTED = "--leader-elect", "--leader-elect-namespace=default"
@@ -60,6 +61,14 @@ async def told(cluster, name, reason, count):
     await eventually(enough)
 
 
+async def published(cluster, has_come):
+    async def shows_it():
+        found = await cluster.get("ConfigMap", StoredNames(CLASS).lease)
+        return found and has_come(json.loads(found["data"]["status.json"]).get("pools", {}))
+
+    await eventually(shows_it)
+
+
 def story(result, key="default/web"):
     return [(c["action"], c["node"], c["reason"]) for c in result.json()["changes"] if c["service"] == key]
 
@@ -70,9 +79,13 @@ async def test_an_incident(site, cluster, hook):
     await cluster.create(
         *nodes("abcde"), endpoint_slice("web", "a"), endpoint_slice("local", "a"), service("web"), local
     )
-    controller = await site.start("--resync-period=500ms", "--local-removal-delay=1h")
+    assert "No controller has published" in (await site.ask("plan")).err
+    controller = await site.start(
+        "--resync-period=500ms", "--local-removal-delay=1h", "--departure-taint=example.com/leaving"
+    )
     for name in ("web", "local"):
         await becomes(lambda name=name: condition(cluster, name, "Healthy"), "True")
+    await published(cluster, lambda pools: len(pools) == 2 and pools["default/web"].get("healthy") == 5)
     well = await site.ask("status")
     assert well.err == ""
     [leader] = controller.records("leader.elected")
@@ -83,7 +96,7 @@ async def test_an_incident(site, cluster, hook):
     for cordoned, members in ((True, "acde"), (False, "abcde"), (True, "acde")):
         await cluster.cordon("b", cordoned)
         await becomes(lambda: hook.members("web"), set(members))
-    await cluster.set_taints("c", "karpenter.sh/disrupted")
+    await cluster.set_taints("c", "example.com/leaving")
     await becomes(lambda: hook.members("web"), set("ade"))
     await cluster.label("d", {EXCLUDE: "true"})
     await told(cluster, "web", "BackendsChanged", 6)
@@ -94,13 +107,20 @@ async def test_an_incident(site, cluster, hook):
     assert [each["reason"] for each in of_b.json()["standing"]][-3:] == ["Cordoned", "Eligible", "Cordoned"]
     for source in ((), ("--log", controller.log)):
         table = await site.ask("history", "--service=default/web", *source)
-        assert "taint karpenter.sh/disrupted" in table.text and f"{EXCLUDE}=true" in table.text
+        assert "taint example.com/leaving" in table.text and f"{EXCLUDE}=true" in table.text
         assert ("Events expire" in table.err) == (not source)
     logged = await site.ask("history", "--node=b", "--log", controller.log, "-o", "json")
     assert story(logged) == story(of_b)
     assert story(logged, "default/local") == story(of_b, "default/local")
 
     # What is in the load balancer? The reader has no provider, and yet agrees with it.
+    await published(
+        cluster, lambda pools: (pools["default/web"]["members"], pools["default/local"]["members"]) == (2, 4)
+    )
+    left = (await site.ask("explain", "node/c")).text
+    assert "default/web no Departing: It is departing (taint example.com/leaving)" in left
+    assert "default/local held" in left and "Way out: It goes once --local-removal-delay has passed" in left
+    assert "is Eligible" in (await site.ask("explain", "node/c", "--departure-taint=other")).text
     for flags in ((), hook.flags):
         found = {
             each["name"]: each for each in (await site.ask("status", "-o", "json", *flags)).json()["services"]
@@ -114,10 +134,14 @@ async def test_an_incident(site, cluster, hook):
 
     # Is it healthy?
     hook.health["e"] = "unhealthy"
+    await published(cluster, lambda pools: pools["default/web"].get("failingNodes") == ["e"])
+    partly = (await site.ask("status", "default/web")).text
+    assert "1 failing a, e" in partly and "default/web e failing FailsHealthCheck" in partly
     partly = await site.ask("status", "default/web", *hook.flags)
     assert "default/web a healthy" in partly.text and "default/web e unhealthy" in partly.text
-    assert "e (unhealthy)" in (await site.ask("plan", "default/web", *hook.flags)).text
-    assert "e yes unhealthy Eligible" in (await site.ask("explain", "default/web", *hook.flags)).text
+    for flags in ((), hook.flags):
+        assert "e (unhealthy)" in (await site.ask("plan", "default/web", *flags)).text
+        assert "e yes unhealthy Eligible" in (await site.ask("explain", "default/web", *flags)).text
     hook.health["a"] = "unhealthy"
     [down] = (await site.ask("status", "-n", "default", "web", "-o", "json", *hook.flags, code=1)).json()[
         "services"
@@ -134,9 +158,9 @@ async def test_an_incident(site, cluster, hook):
     assert set(real.json()["services"][0]["backends"]) == hook.members("local") >= {"e"}
     from_the_pod = await site.as_controller("status", "--leader-elect-namespace=default", code=1)
     assert leader["identity"] in from_the_pod.text and "lbsync.io/allow-empty" in from_the_pod.text
-    assert "\x1b" not in from_the_pod.out and "missing permission to list events" in from_the_pod.err
+    assert "\x1b" not in from_the_pod.out and "cannot be read" not in from_the_pod.err
 
-    assert await controller.stop() == 0
+    assert await controller.stop() == 0 and not controller.records("publish.failed")
     assert "Leader: none; the last one gave up" in (await site.ask("status", code=1)).text
 
 
@@ -201,6 +225,7 @@ async def test_tables_fit_at_300_nodes_and_40_services(site, cluster, hook):
         (["status", *hook.flags], 1, f"39 Services {name_of(11)} unhealthy"),
         (["history"], 0, "karpenter.sh/disrupted"),
         (["history", "--node", name_of(9)], 0, "karpenter.sh/disrupted"),
+        (["explain", f"node/{name_of(9)}"], 0, "karpenter.sh/disrupted"),
         (["uninstall"], 0, "from 40 Services"),
     ]:
         result = await site.ask(*words, code=code)

@@ -17,6 +17,7 @@ async def stored(cluster):
         *await cluster.list("Service"),
         *await cluster.list("Pod"),
         await cluster.get("Lease", NAMES.lease, "kube-system"),
+        await cluster.get("ConfigMap", NAMES.lease, "kube-system"),
     ]
     for each in filter(None, found):
         del each["metadata"]["managedFields"]
@@ -63,6 +64,7 @@ async def test_it_removes_only_its_own_and_keeps_the_load_balancers(cluster, run
         NAMES.attached,
         NAMES.record,
         NAMES.lease,
+        f"ConfigMap kube-system/{NAMES.lease}",
         "lbsync.io/Synced",
         "default/web-1-0",
     ):

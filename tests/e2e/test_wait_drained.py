@@ -76,7 +76,7 @@ async def test_the_gate_follows_a_drain(cluster, run_controller, hook):
 @pytest.fixture
 def mock(monkeypatch):
     provider = MockProvider()
-    monkeypatch.setattr("lbsync.app.provider_session.load_provider", lambda *_: provider)
+    monkeypatch.setattr("lbsync.app.loading.provider.load_provider", lambda *_: provider)
     return provider
 
 

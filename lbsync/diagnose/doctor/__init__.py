@@ -14,7 +14,7 @@ from lbsync.diagnose.doctor.disruption import check_eviction_time, check_timing,
 from lbsync.diagnose.doctor.health import check_default_health_check, check_exclusion_labels, check_members
 from lbsync.diagnose.doctor.report import Finding, Report
 from lbsync.diagnose.doctor.services import check_annotations, check_backends
-from lbsync.diagnose.evidence import Evidence, is_balanced
+from lbsync.diagnose.survey import Survey, is_balanced
 from lbsync.util.phrases import join_first
 
 __all__ = ["Finding", "Given", "Report", "examine"]
@@ -33,22 +33,20 @@ class Given(Struct, frozen=True, kw_only=True):
     cross_zone: bool
 
 
-def examine(cluster: ClusterState, services: Sequence[Service], evidence: Evidence, given: Given) -> Report:
+def examine(cluster: ClusterState, services: Sequence[Service], survey: Survey, given: Given) -> Report:
     """Errors come first."""
     report = Report()
     nodes = list(cluster.nodes.by_name.values())
     balanced = [service for service in services if is_balanced(service)]
     cluster.load((), balanced or [_ANY_SERVICE], ())
-    decisions = [decide(cluster, service.key, evidence.members_of(service)) for service in balanced]
-    agents = NodeAgents(evidence.daemon_sets, nodes, given.host_proxy)
+    decisions = [decide(cluster, service.key, survey.members_of(service)) for service in balanced]
+    agents = NodeAgents(survey.daemon_sets, nodes, given.host_proxy)
 
     report.findings.extend(_check_agents(cluster, agents, decisions, report))
     if not balanced:
         report.unchecked.append("Services: none is of type LoadBalancer, or attached.")
     if not agents.found_any:
-        report.findings.append(
-            _no_agents(none_was_read=not evidence.daemon_sets, from_files=given.from_files)
-        )
+        report.findings.append(_no_agents(none_was_read=not survey.daemon_sets, from_files=given.from_files))
     if given.from_files and not cluster.slices and (local := [each.key for each in balanced if each.local]):
         report.unchecked.append(f"The endpoints of {join_first(local)}: the input has no EndpointSlices.")
         message = "The input has no EndpointSlices, so stranded endpoints were not looked for."
@@ -58,18 +56,16 @@ def examine(cluster: ClusterState, services: Sequence[Service], evidence: Eviden
         report.findings.extend(check_annotations(service))
     for decision in decisions:
         report.findings.extend(check_backends(decision, cluster.slices_of(decision.service.key)))
-        report.findings.extend(check_members(decision, evidence))
+        report.findings.extend(check_members(decision, survey))
         report.findings.extend(check_zones(decision, cross_zone=given.cross_zone))
     report.findings.extend(check_exclusion_labels(nodes))
-    report.findings.extend(check_webhook(evidence))
-    report.findings.extend(check_eviction_time(decisions, evidence, given.drain_time))
-    check_default_health_check(decisions, nodes, agents.silent_replacement(), evidence, report)
-    check_timing(cluster, balanced, evidence, report)
-    if evidence.capabilities and (
-        keys := [d.service.key for d in decisions if not d.members.health.reported]
-    ):
+    report.findings.extend(check_webhook(survey))
+    report.findings.extend(check_eviction_time(decisions, survey, given.drain_time))
+    check_default_health_check(decisions, nodes, agents.silent_replacement(), survey, report)
+    check_timing(cluster, balanced, survey, report)
+    if survey.capabilities and (keys := [d.service.key for d in decisions if not d.members.health.reported]):
         report.unchecked.append(f"The health of {join_first(keys)}: the provider gave none.")
-    report.unchecked.extend(evidence.unchecked)
+    report.unchecked.extend(survey.unchecked)
     report.findings.sort(key=lambda each: (each.severity, each.check, each.object))
     return report
 

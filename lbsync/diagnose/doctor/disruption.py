@@ -12,7 +12,7 @@ from lbsync.core.handover.marks import OPT_IN_LABEL
 from lbsync.core.handover.objects import Pod, Workload
 from lbsync.core.model.objects import Service
 from lbsync.diagnose.doctor.report import Finding, Report, about
-from lbsync.diagnose.evidence import Evidence
+from lbsync.diagnose.survey import Survey
 from lbsync.util.booleans import parse_bool
 from lbsync.util.durations import format_duration
 from lbsync.util.phrases import join_first
@@ -23,28 +23,26 @@ _AWS = "service.beta.kubernetes.io/aws-load-balancer-"
 _ZONE = "topology.kubernetes.io/zone"
 
 
-def check_webhook(evidence: Evidence) -> Iterator[Finding]:
+def check_webhook(survey: Survey) -> Iterator[Finding]:
     fix = (
         "Check that the controller runs with handover on, that the API server can reach it, and that its "
         f"certificate and token are current. Or remove the namespace's label {OPT_IN_LABEL}."
     )
-    for name, namespace in evidence.namespaces.items():
+    for name, namespace in survey.namespaces.items():
         if namespace.webhook_problem:
             message = f"It has opted in to handover, but {namespace.webhook_problem}. So no pod is held."
             yield Finding("handover-webhook", "error", f"Namespace/{name}", message, fix)
 
 
-def check_timing(
-    cluster: ClusterState, services: Sequence[Service], evidence: Evidence, report: Report
-) -> None:
+def check_timing(cluster: ClusterState, services: Sequence[Service], survey: Survey, report: Report) -> None:
     """Handover covers the rollouts of Deployments only, so other workloads are checked even under it."""
     unknown = []
     served: dict[tuple[str, str, str], tuple[Workload, list[str]]] = {}
     for service in (each for each in services if each.local):
         endpoints = (each for piece in cluster.slices_of(service.key) for each in piece.endpoints)
-        replicas = evidence.replicas(service, endpoints) + evidence.selected(service)
+        replicas = survey.replicas(service, endpoints) + survey.selected(service)
         workloads = {(each.kind, each.name): each for _, each in replicas if each}
-        has_handover = evidence.has_handover(service)
+        has_handover = survey.has_handover(service)
         if not workloads and not has_handover:
             unknown.append(service.key)
         for (kind, name), workload in workloads.items():
@@ -52,7 +50,7 @@ def check_timing(
                 served.setdefault((kind, service.namespace, name), (workload, []))[1].append(service.key)
     for (_, namespace, _), (workload, keys) in served.items():
         if workload.template:
-            report.findings.extend(_check_workload(namespace, workload, workload.template, keys, evidence))
+            report.findings.extend(_check_workload(namespace, workload, workload.template, keys, survey))
     if unknown:
         report.unchecked.append(
             f"The preStop and minReadySeconds behind {join_first(unknown)}: no workload was found."
@@ -60,9 +58,9 @@ def check_timing(
 
 
 def _check_workload(
-    namespace: str, workload: Workload, pod: Pod, keys: Sequence[str], evidence: Evidence
+    namespace: str, workload: Workload, pod: Pod, keys: Sequence[str], survey: Survey
 ) -> Iterator[Finding]:
-    notice, start = math.ceil(evidence.timing.notice_seconds), math.ceil(evidence.timing.start_seconds)
+    notice, start = math.ceil(survey.timing.notice_seconds), math.ceil(survey.timing.start_seconds)
     problems, spec = [], dict[str, Any]()
     if workload.min_ready < start:
         problems.append(
@@ -86,7 +84,7 @@ def _check_workload(
         caution = ", which replaces any preStop hook that is there"
     if not problems:
         return
-    guess = "" if evidence.capabilities else " These times are typical ones; --provider gives the real ones."
+    guess = "" if survey.capabilities else " These times are typical ones; --provider gives the real ones."
     message = (
         f"A drain or a rollout loses requests of {join_first(keys, 3)}. "
         f"The load balancer {'; and it '.join(problems)}.{guess}"
@@ -98,11 +96,11 @@ def _check_workload(
 
 
 def check_eviction_time(
-    decisions: Sequence[Decision], evidence: Evidence, drain_time: float
+    decisions: Sequence[Decision], survey: Survey, drain_time: float
 ) -> Iterator[Finding]:
-    held = [each for each in decisions if each.service.local and evidence.has_handover(each.service)]
-    stop = evidence.timing.stop_seconds
-    if evidence.capabilities is None and any(map(_is_on_aws, held)):
+    held = [each for each in decisions if each.service.local and survey.has_handover(each.service)]
+    stop = survey.timing.stop_seconds
+    if survey.capabilities is None and any(map(_is_on_aws, held)):
         stop = _AWS_STOP_SECONDS
     if held and stop + drain_time > _AUTOSCALER_PATIENCE:
         message = (
@@ -110,7 +108,7 @@ def check_eviction_time(
             f"{format_duration(stop + drain_time)} after its replacement serves, "
             "but cluster-autoscaler gives up on an eviction after 2m."
         )
-        enough = math.ceil((evidence.timing.start_seconds + stop + drain_time) / 60) + 1
+        enough = math.ceil((survey.timing.start_seconds + stop + drain_time) / 60) + 1
         fix = f"If you run cluster-autoscaler, give it --max-pod-eviction-time={max(10, enough)}m."
         yield Finding("eviction-time", "warning", "Cluster", message, fix)
 

@@ -10,14 +10,14 @@ from lbsync.core.decide.spec import spec_for
 from lbsync.core.model.balancer import Health
 from lbsync.core.model.objects import Node
 from lbsync.diagnose.doctor.report import Finding, Report, about
-from lbsync.diagnose.evidence import Evidence
+from lbsync.diagnose.survey import Survey
 from lbsync.util.phrases import join_first
 
 _USUAL_PORT = Scope().kube_proxy_port
 _WAY_OUT = "--health-check node-port"
 
 
-def check_members(decision: Decision, evidence: Evidence) -> Iterator[Finding]:
+def check_members(decision: Decision, survey: Survey) -> Iterator[Finding]:
     """On a Local Service, a node with no pod fails the check by design."""
     service, health = decision.service, decision.members.health
     if not health.reported or not decision.has_working_endpoint():
@@ -27,7 +27,7 @@ def check_members(decision: Decision, evidence: Evidence) -> Iterator[Finding]:
     failing = {target for target in members if health.of(target) is Health.UNHEALTHY}
     if not failing:
         return
-    check = describe_check(spec_for(evidence.scope, service, None, evidence.timing).health_check)
+    check = describe_check(spec_for(survey.scope, service, None, survey.timing).health_check)
     fix = "Check that a firewall lets the load balancer reach that port, and that kube-proxy answers on it."
     if failing == members:
         fix += "" if service.local else f" Where nothing does, run the controller with {_WAY_OUT}."
@@ -39,7 +39,7 @@ def check_members(decision: Decision, evidence: Evidence) -> Iterator[Finding]:
 
 
 def check_default_health_check(
-    decisions: Sequence[Decision], nodes: Sequence[Node], replacement: str, evidence: Evidence, report: Report
+    decisions: Sequence[Decision], nodes: Sequence[Node], replacement: str, survey: Survey, report: Report
 ) -> None:
     """`replacement` names a plugin that stands in for kube-proxy without its health port."""
     if any(map(_is_k3s, nodes)):
@@ -48,8 +48,8 @@ def check_default_health_check(
         cause = f"{replacement} seems to replace kube-proxy, and by default does not open port {_USUAL_PORT}"
     else:
         return
-    exposed = [each.service for each in decisions if _relies_on_the_port(each, evidence)]
-    if keys := [service.key for service in exposed if evidence.looks_after(service)]:
+    exposed = [each.service for each in decisions if _relies_on_the_port(each, survey)]
+    if keys := [service.key for service in exposed if survey.looks_after(service)]:
         message = f"{cause}. So the health check of {join_first(keys)} would fail on every node."
         fix = (
             f"Run the controller with {_WAY_OUT}, or annotate each Service lbsync.io/health-check: node-port."
@@ -70,10 +70,10 @@ def check_exclusion_labels(nodes: Sequence[Node]) -> Iterator[Finding]:
             yield Finding("exclusion-label", "warning", f"Node/{node.name}", message, fix)
 
 
-def _relies_on_the_port(decision: Decision, evidence: Evidence) -> bool:
-    if decision.service.local or evidence.scope.kube_proxy_port != _USUAL_PORT:
+def _relies_on_the_port(decision: Decision, survey: Survey) -> bool:
+    if decision.service.local or survey.scope.kube_proxy_port != _USUAL_PORT:
         return False
-    if evidence.scope.health_check_of(decision.service) == "node-port":
+    if survey.scope.health_check_of(decision.service) == "node-port":
         return False
     members = decision.members
     return not any(members.health.of(target) is Health.HEALTHY for target in members.ids or ())

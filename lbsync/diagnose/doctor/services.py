@@ -2,23 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.decide.decision import Decision
 from lbsync.core.decide.explain import stranded_message
 from lbsync.core.model.annotations import ATTACH, read_options
 from lbsync.core.model.objects import Service, Slice
 from lbsync.diagnose.doctor.report import Finding, about
-from lbsync.diagnose.evidence import is_balanced
-from lbsync.diagnose.serving import distinct, endpoints_by_port
-
-_WAYS_BACK = {
-    Reason.NO_ADDRESS: "give the node an InternalIP of the Service's family",
-    Reason.SELECTOR_MISMATCH: "widen the node selector",
-    Reason.EXCLUDED: "remove that label from the node",
-    Reason.NETWORK_DOWN: "mend the node's network",
-    Reason.SHUT_DOWN: "bring the node back",
-    Reason.CORDONED: "uncordon the node",
-}
+from lbsync.diagnose.endpoints import distinct, endpoints_by_port
+from lbsync.diagnose.remedies import way_back
+from lbsync.diagnose.survey import is_balanced
 
 
 def check_annotations(service: Service) -> Iterator[Finding]:
@@ -38,9 +29,10 @@ def check_annotations(service: Service) -> Iterator[Finding]:
 def check_backends(decision: Decision, slices: Iterable[Slice]) -> Iterator[Finding]:
     service = decision.service
     if message := stranded_message(decision):
-        stranded = decision.stranded()
-        way_back = _WAYS_BACK.get(stranded[min(stranded)])
-        fix = "Move those pods to nodes that are backends" + (f", or {way_back}." if way_back else ".")
+        name, reason = min(decision.stranded().items())
+        fix = "Move those pods to nodes that are backends"
+        other_way = way_back(decision.nodes.by_name[name], reason)
+        fix += f", or see to {name}. {other_way}" if other_way else "."
         yield about(service, "stranded-endpoints", "error", message, fix)
     endpoints = distinct(endpoints_by_port(service, slices))
     working = list({each.node for each in endpoints if each.node and not each.terminating})

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.model.objects import Service
-from lbsync.diagnose.evidence import Evidence
 from lbsync.diagnose.preflight.eviction import Eviction
 from lbsync.diagnose.preflight.moments import Moment, Stage, Viewer
 from lbsync.diagnose.preflight.risk import Risk, judge
+from lbsync.diagnose.survey import Survey
 from lbsync.util.phrases import join_first
 
 __all__ = ["Forecast", "Risk", "forecast"]
@@ -40,12 +40,12 @@ class Forecast(Struct, rename="camel"):
 
 
 def forecast(
-    cluster: ClusterState, services: Sequence[Service], drained: Collection[str], evidence: Evidence
+    cluster: ClusterState, services: Sequence[Service], drained: Collection[str], survey: Survey
 ) -> tuple[list[Forecast], list[str]]:
     """Plays the drain through on `cluster`, which it changes. Also returns what it could not check."""
     for service in services:
         cluster.put_service(service)
-    viewer = Viewer(cluster, drained, evidence)
+    viewer = Viewer(cluster, drained, survey)
     now = [viewer.look(service) for service in services]
 
     for name in drained:
@@ -58,9 +58,9 @@ def forecast(
             cluster.put_slice(replace(piece, endpoints=staying))
     evicted = [viewer.look(s, before, evicted=True) for s, before in zip(services, cordoned, strict=True)]
 
-    evictions = [Eviction(s, moment, drained, evidence) for s, moment in zip(services, now, strict=True)]
+    evictions = [Eviction(s, moment, drained, survey) for s, moment in zip(services, now, strict=True)]
     forecasts = [_forecast(cluster, *each) for each in zip(evictions, now, cordoned, evicted, strict=True)]
-    return forecasts, _unchecked(evictions, evidence)
+    return forecasts, _unchecked(evictions, survey)
 
 
 def _forecast(
@@ -83,11 +83,11 @@ def _forecast(
     )
 
 
-def _unchecked(evictions: Sequence[Eviction], evidence: Evidence) -> list[str]:
+def _unchecked(evictions: Sequence[Eviction], survey: Survey) -> list[str]:
     found = []
-    if evidence.capabilities is None:
+    if survey.capabilities is None:
         found.append("Health: without --provider, every Ready node counts as a healthy member.")
-    elif keys := [e.service.key for e in evictions if not evidence.members_of(e.service).health.reported]:
+    elif keys := [e.service.key for e in evictions if not survey.members_of(e.service).health.reported]:
         found.append(
             f"The health of {join_first(keys)}: the provider gave none, so Ready nodes count as healthy."
         )
@@ -96,4 +96,4 @@ def _unchecked(evictions: Sequence[Eviction], evidence: Evidence) -> list[str]:
             f"Whether {join_first(keys)} would lose requests: nothing is known of handover or preStop, "
             "and a Local Service with neither does."
         )
-    return found + evidence.unchecked
+    return found + survey.unchecked

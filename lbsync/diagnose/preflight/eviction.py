@@ -4,24 +4,22 @@ from collections.abc import Collection
 
 from lbsync.core.model.annotations import read_options
 from lbsync.core.model.objects import Service
-from lbsync.diagnose.evidence import Evidence, Replica
 from lbsync.diagnose.preflight.moments import Moment
+from lbsync.diagnose.survey import Replica, Survey
 from lbsync.util.durations import format_duration
 from lbsync.util.phrases import join_first
 
 
 class Eviction:
-    def __init__(self, service: Service, now: Moment, drained: Collection[str], evidence: Evidence) -> None:
+    def __init__(self, service: Service, now: Moment, drained: Collection[str], survey: Survey) -> None:
         self.service = service
-        self._evidence = evidence
+        self._survey = survey
         self._hosts = now.hosts
         leaving = [each for each in now.endpoints if each.node in drained]
-        self._replicas = evidence.replicas(service, leaving)
+        self._replicas = survey.replicas(service, leaving)
         self._evicted = [each.pod for each in self._replicas if not each.is_daemon]
-        self.handover = evidence.has_handover(service) if leaving else None
-        self._budgets = [
-            b for b in evidence.namespace_of(service).budgets if any(map(b.covers, self._evicted))
-        ]
+        self.handover = survey.has_handover(service) if leaving else None
+        self._budgets = [b for b in survey.namespace_of(service).budgets if any(map(b.covers, self._evicted))]
         self.why_no_surge = self._why_no_surge() if self.handover else ""
         self.surges = bool(self.handover) and not self.why_no_surge
         self.blocking = [each for each in self._budgets if not each.allowed and not self.surges]
@@ -49,9 +47,9 @@ class Eviction:
         """Sentences; empty if the load balancer stops using a Local Service's node before its pod goes."""
         if not self._hosts or self.may_lose_requests:
             return ""
-        notice = self._evidence.timing.notice_seconds
+        notice = self._survey.timing.notice_seconds
         window = f"for up to {format_duration(notice)}, until the load balancer notices"
-        unheld = sorted(self._hosts - self._evidence.held_nodes)
+        unheld = sorted(self._hosts - self._survey.held_nodes)
         if unheld and any(each.is_daemon for each in self._replicas):
             return (
                 f"A drain leaves a DaemonSet's pod running, so once {join_first(unheld)} is switched off, "
@@ -61,7 +59,7 @@ class Eviction:
         if self.handover or (self._replicas and (sleep is None or sleep >= notice)):
             return ""
         hook = f"a preStop sleep of only {format_duration(sleep)}" if sleep else "no known preStop sleep"
-        problem = self._evidence.namespace_of(self.service).webhook_problem
+        problem = self._survey.namespace_of(self.service).webhook_problem
         handover = f"handover does not work ({problem})" if problem else "no handover"
         return (
             f"Its pods have {hook}, and {handover}, so requests fail {window}. "

@@ -14,8 +14,8 @@ from lbsync.core.model.balancer import Family
 from lbsync.core.model.objects import Endpoint, Node, Service
 from lbsync.core.model.target_set import TargetSet
 from lbsync.diagnose.components import CILIUM, recognise
-from lbsync.diagnose.evidence import Evidence
-from lbsync.diagnose.serving import CILIUM_PLACEHOLDER, Port, distinct, endpoints_by_port
+from lbsync.diagnose.endpoints import CILIUM_PLACEHOLDER, Port, distinct, endpoints_by_port
+from lbsync.diagnose.survey import Survey
 
 _TAKES_A_POD = (Reason.ELIGIBLE, Reason.NO_LOCAL_ENDPOINTS)
 
@@ -43,15 +43,15 @@ class Moment(Struct):
 
 
 class Viewer:
-    def __init__(self, cluster: ClusterState, drained: Collection[str], evidence: Evidence) -> None:
+    def __init__(self, cluster: ClusterState, drained: Collection[str], survey: Survey) -> None:
         self._cluster = cluster
         self._drained = drained
-        self._evidence = evidence
-        self._has_cilium = any((a := recognise(d)) and a.component is CILIUM for d in evidence.daemon_sets)
+        self._survey = survey
+        self._has_cilium = any((a := recognise(d)) and a.component is CILIUM for d in survey.daemon_sets)
 
     def look(self, service: Service, before: Moment | None = None, *, evicted: bool = False) -> Moment:
         """Once `evicted`, the drained nodes count as switched off."""
-        members = self._evidence.members_of(service)
+        members = self._survey.members_of(service)
         decision = decide(
             self._cluster, service.key, replace(members, ids=before.targets) if before else members
         )
@@ -88,11 +88,11 @@ class Viewer:
     def _carrier(self, decision: Decision, off: Collection[str]) -> Callable[[str, Family], bool]:
         """Whether the load balancer would send a family's traffic to a node."""
         service, nodes = decision.service, decision.nodes
-        members = self._evidence.members_of(service)
+        members = self._survey.members_of(service)
         passing = Serving(nodes, members, None, service.families)
         # lbsync keeps the last members that serve, whatever the rules say of them.
         any_member_counts = members.ids is not None and decision.rules.reads_endpoints
-        check = self._evidence.scope.health_check_of(service)
+        check = self._survey.scope.health_check_of(service)
         follows_healthz = not service.local and check == "kube-proxy" and not members.health.reported
 
         def carries(name: str, family: Family) -> bool:

@@ -23,7 +23,7 @@ def judge(
         risk = Risk.DEGRADED
         sentences.append(loss)
     if risk is not Risk.OUTAGE and eviction.may_lose_requests:
-        risk = Risk.DEGRADED  # calling it safe would take evidence
+        risk = Risk.DEGRADED  # calling it safe would take proof
         sentences.append("Requests will fail unless it has handover or a preStop sleep; neither is known.")
     for budget in eviction.blocking:
         wait = "for ever" if budget.allows_none else "until there is one more ready pod"

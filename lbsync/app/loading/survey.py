@@ -1,18 +1,15 @@
-"""The live part of the evidence. What the API server refuses is noted, and is no error."""
+"""The live part of the survey. What the API server refuses is noted, and is no error."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lbsync.app.provider_session import open_session
-from lbsync.app.snapshot import Progress, Snapshot
-from lbsync.core.cluster.state import ClusterState
+from lbsync.app.snapshot import Progress
 from lbsync.core.handover.marks import OPT_IN_LABEL, HandoverNames
-from lbsync.core.model.objects import Service
-from lbsync.diagnose.evidence import Evidence, Namespace, Wanted
+from lbsync.diagnose.survey import Namespace, Survey, Surveyed
 from lbsync.engine.handover.inventory import read_inventory
-from lbsync.kube.access import Access, ApiError
-from lbsync.kube.client import ApiReader, ApiWriter, connect
+from lbsync.kube.access import ApiError
+from lbsync.kube.client import ApiReader, ApiWriter
 from lbsync.kube.handover_probe import webhook_problem
 from lbsync.kube.listing import get_one, list_all
 from lbsync.kube.resources.base import Resource, WireObject
@@ -20,7 +17,6 @@ from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.kube.resources.opt_in import OPT_INS
 from lbsync.kube.resources.pods import pods_in
 from lbsync.kube.resources.workloads import budgets_in, workloads_in
-from lbsync.settings.groups import Settings
 from lbsync.util.phrases import join_first
 
 _AT_ONCE = 8
@@ -34,28 +30,26 @@ _CONFIGURATIONS = Resource(
 )
 
 
-class Lister:
-    """Fills in `evidence`, for the namespaces that it has already."""
+class Surveyor:
+    """Fills in `survey`, for the namespaces that it has already."""
 
-    def __init__(self, evidence: Evidence, wanted: Wanted, progress: Progress) -> None:
-        self._evidence = evidence
+    def __init__(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None:
+        self._survey = survey
         self._wanted = wanted
         self._progress = progress
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._failures: dict[tuple[str, str], list[str]] = {}
 
-    async def read(self, access: Access) -> None:
-        evidence = self._evidence
-        async with connect(access) as connection:
-            api = ApiReader(connection)
-            if self._wanted.daemon_sets:
-                with self._noting("DaemonSets"):
-                    evidence.daemon_sets, _ = await list_all(api, DAEMON_SETS)
-            await asyncio.gather(*(self._read_namespace(api, *pair) for pair in evidence.namespaces.items()))
-            await self._read_handover(api, ApiWriter(connection, None))
+    async def read(self, api: ApiReader, writer: ApiWriter) -> None:
+        survey = self._survey
+        if self._wanted.daemon_sets:
+            with self._noting("DaemonSets"):
+                survey.daemon_sets, _ = await list_all(api, DAEMON_SETS)
+        await asyncio.gather(*(self._read_namespace(api, *pair) for pair in survey.namespaces.items()))
+        await self._read_handover(api, writer)
         for (what, why), names in sorted(self._failures.items()):
             where = f" in {join_first(sorted(names))}" if all(names) else ""
-            evidence.unchecked.append(f"{what}{where}: {why}.")
+            survey.unchecked.append(f"{what}{where}: {why}.")
 
     async def _read_namespace(self, api: ApiReader, name: str, namespace: Namespace) -> None:
         async with self._slots:
@@ -74,8 +68,8 @@ class Lister:
                     namespace.budgets, _ = await list_all(api, budgets_in(name))
 
     async def _read_handover(self, api: ApiReader, writer: ApiWriter) -> None:
-        evidence, class_name = self._evidence, self._evidence.scope.class_name
-        workloads = (each for namespace in evidence.namespaces.values() for each in namespace.workloads)
+        survey, class_name = self._survey, self._survey.scope.class_name
+        workloads = (each for namespace in survey.namespaces.values() for each in namespace.workloads)
         wants_sentinels = self._wanted.evictions and any(each.kind == "DaemonSet" for each in workloads)
         if not (self._opted_in() or wants_sentinels or self._wanted.every_opt_in):
             return
@@ -90,17 +84,15 @@ class Lister:
                     api, _NAMESPACES, selectors={"labelSelector": f"{OPT_IN_LABEL}=enabled"}
                 )
                 for name in names:
-                    evidence.namespaces.setdefault(name, Namespace()).opted_in = True
+                    survey.namespaces.setdefault(name, Namespace()).opted_in = True
         await asyncio.gather(*(self._probe(writer, *pair) for pair in self._opted_in().items()))
         if wants_sentinels:
             with self._noting("Whether nodes are held"):
                 inventory = await read_inventory(api, class_name, list(self._wanted.workloads))
-                evidence.held_nodes = frozenset(
-                    pod.node for pod in inventory.sentinels if not pod.terminating
-                )
+                survey.held_nodes = frozenset(pod.node for pod in inventory.sentinels if not pod.terminating)
 
     def _opted_in(self) -> dict[str, Namespace]:
-        return {name: each for name, each in self._evidence.namespaces.items() if each.opted_in}
+        return {name: each for name, each in self._survey.namespaces.items() if each.opted_in}
 
     async def _probe(self, writer: ApiWriter, name: str, namespace: Namespace) -> None:
         async with self._slots:
@@ -115,22 +107,3 @@ class Lister:
         except ApiError as error:  # the server's own words name the namespace, and would repeat for each
             why = str(error).partition(":")[0] if error.status == 403 else str(error)
             self._failures.setdefault((what, why), []).append(namespace)
-
-
-async def read_health(
-    settings: Settings,
-    snapshot: Snapshot,
-    services: Sequence[Service],
-    evidence: Evidence,
-    progress: Progress,
-) -> ClusterState:
-    """Fills in `evidence`, and returns the cluster with its nodes named as the provider names them."""
-    async with open_session(settings, snapshot) as session:
-        evaluations = await session.evaluate(services, progress)
-        evidence.capabilities = session.read.provider.capabilities
-        evidence.members = {
-            key: each.decision.members
-            for key, each in evaluations.items()
-            if each.decision and each.plan.observed and each.plan.observed.balancer
-        }
-        return session.read.cluster

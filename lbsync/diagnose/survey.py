@@ -14,7 +14,7 @@ from lbsync.core.model.daemonsets import DaemonSet
 from lbsync.core.model.objects import Endpoint, Service
 
 
-class Wanted(Struct, frozen=True, kw_only=True):
+class Surveyed(Struct, frozen=True, kw_only=True):
     """What a command needs, so that a large cluster is not listed whole."""
 
     handover: Collection[str]
@@ -49,14 +49,14 @@ class Replica(NamedTuple):
         return owner is not None and owner.kind == "DaemonSet"
 
 
-class Evidence(Struct, kw_only=True):
+class Survey(Struct, kw_only=True):
     scope: Scope
     daemon_sets: Sequence[DaemonSet] = ()
     namespaces: dict[str, Namespace] = {}
     held_nodes: frozenset[str] = frozenset()
     """Those that run a sentinel."""
     capabilities: Capabilities | None = None
-    """None without a provider."""
+    """None if neither the provider nor the controller has told them."""
     members: Mapping[str, Members] = {}
     """By Service, for the load balancers that were read."""
     unchecked: list[str] = []

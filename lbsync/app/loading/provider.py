@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from lbsync.app.service_summary import ServiceSummary, summary_of, summary_of_plan
 from lbsync.app.snapshot import Progress, Snapshot
 from lbsync.core.decide.spec import spec_for
 from lbsync.core.model.annotations import read_options
@@ -19,7 +20,6 @@ from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
 from lbsync.provider import ConfigError, ProviderError, Refused, load_provider
 from lbsync.settings.groups import Settings
-from lbsync.util.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,26 +45,28 @@ class ProviderSession:
             [s if s.uid else replace(s, uid=f"no-uid-{s.key}") for s in snapshot.services]
         )
 
-    async def evaluate(self, services: Sequence[Service], progress: Progress) -> dict[str, Evaluation]:
-        """By Service key, for those that this instance looks after."""
-        states = self._states(services)
-        evaluations = await self.each(states.values(), self._evaluate, progress)
-        return dict(zip(states, evaluations, strict=True))
+    async def summaries(
+        self, services: Sequence[Service], every_balancer: bool, progress: Progress
+    ) -> dict[str, ServiceSummary]:
+        """By Service, for those that this instance looks after."""
 
-    async def inspect(
-        self, services: Sequence[Service], progress: Progress, failures: dict[str, str]
-    ) -> dict[str, Evaluation]:
-        """Like `evaluate`, but reads frozen load balancers too, and puts those that fail into `failures`."""
-        found: dict[str, Evaluation] = {}
+        async def summary(state: ServiceState) -> ServiceSummary:
+            service, cluster = state.service, self.read.cluster
+            evaluation = await (self._inspect if every_balancer else self._evaluate)(state)
+            return summary_of_plan(cluster, service, evaluation.plan, evaluation.decision)
 
-        async def one(state: ServiceState) -> None:
+        async def one(state: ServiceState) -> ServiceSummary:
             try:
-                found[state.service.key] = await patiently(lambda: self._inspect(state))
+                return await patiently(lambda: summary(state))
             except ProviderError as error:
-                failures[state.service.key] = str(error)
+                if every_balancer:
+                    return replace(summary_of(self.read.cluster, state.service, None), failure=str(error))
+                error.args = (f"{state.service.key}: {error}",)
+                raise
 
-        await self.each(self._states(services).values(), one, progress)
-        return found
+        known = self.read.store.by_key
+        states = [known[service.key] for service in services if service.key in known]
+        return {each.service.key: each for each in await self.each(states, one, progress)}
 
     async def each(
         self, items: Iterable[T], work: Callable[[T], Awaitable[R]], progress: Progress
@@ -75,7 +77,7 @@ class ProviderSession:
         async def one(item: T) -> R:
             nonlocal done
             async with slots:
-                result = await patiently(lambda: work(item))
+                result = await work(item)
             done += 1
             progress(f"Reading load balancers: {done} of {len(tasks)}")
             return result
@@ -88,20 +90,13 @@ class ProviderSession:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _states(self, services: Sequence[Service]) -> dict[str, ServiceState]:
-        known = self.read.store.by_key
-        return {service.key: known[service.key] for service in services if service.key in known}
-
     async def _evaluate(self, state: ServiceState) -> Evaluation:
-        try:
-            return await evaluate(state, self.read, Priority.BACKGROUND, explained=None)
-        except ProviderError as error:
-            error.args = (f"{state.service.key}: {error}",)
-            raise
+        return await evaluate(state, self.read, Priority.BACKGROUND, explained=None)
 
     async def _inspect(self, state: ServiceState) -> Evaluation:
+        """Reads a frozen load balancer too, which an evaluation leaves alone."""
         read, service = self.read, state.service
-        evaluation = await evaluate(state, read, Priority.BACKGROUND, explained=None)
+        evaluation = await self._evaluate(state)
         pool = (
             read_options(service.annotations).attach
             if read.scope.names.attached in service.finalizers
@@ -118,15 +113,11 @@ class ProviderSession:
 
 
 @asynccontextmanager
-async def open_session(settings: Settings, snapshot: Snapshot) -> AsyncIterator[ProviderSession]:
+async def open_session(
+    settings: Settings, snapshot: Snapshot, cluster_uid: Callable[[], Awaitable[str]]
+) -> AsyncIterator[ProviderSession]:
     provider = load_provider(settings.required_provider(), settings.provider_options)
-    cluster = settings.scope.cluster or snapshot.cluster_uid
-    if not cluster:
-        raise InputError(
-            "--provider with -f needs --cluster-name; the controller's default is what this prints: "
-            "kubectl get namespace kube-system -o jsonpath={.metadata.uid}"
-        )
-    scope = replace(settings.scope, cluster=cluster)
+    scope = replace(settings.scope, cluster=settings.scope.cluster or await cluster_uid())
     session = ProviderSession(
         lambda: ReadSide(provider, settings.rules, scope, settings.engine, Metrics(), stale=lambda: False)
     )

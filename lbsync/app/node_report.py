@@ -1,0 +1,68 @@
+"""What `lbsync explain node/NAME` says, as data."""
+
+from msgspec import Struct
+
+from lbsync.app.loading import Loaded
+from lbsync.app.service_summary import ServiceSummary
+from lbsync.core.cluster.node_rules import Reason
+from lbsync.core.decide.explain import explain, explain_standing, remedy
+from lbsync.diagnose.remedies import FAILING_REMEDY, way_back
+
+
+class Membership(Struct, frozen=True, kw_only=True):
+    service: str
+    eligible: bool
+    member: bool | None
+    """None if the load balancer's members are not known."""
+    failing: bool
+    hold: str | None
+    reason: Reason
+    message: str
+    remedy: str
+
+
+class NodeReport(Struct, frozen=True, kw_only=True):
+    node: str
+    reason: Reason
+    message: str
+    services: list[Membership]
+    notes: list[str]
+
+
+def node_report(loaded: Loaded, name: str) -> NodeReport:
+    rules, node = loaded.cluster.rules, loaded.cluster.nodes.by_name[name]
+    return NodeReport(
+        node=name,
+        reason=rules.standing(node),
+        message=explain_standing(rules, node),
+        services=[_membership(summary, name) for summary in loaded.summaries],
+        notes=loaded.notes
+        + [f"{summary.service.key}: {summary.failure}" for summary in loaded.summaries if summary.failure],
+    )
+
+
+def _membership(summary: ServiceSummary, name: str) -> Membership:
+    decision, member, hold = summary.decision, summary.has(name), summary.held.get(name)
+    verdict, node = decision.verdict(name), decision.nodes.by_name[name]
+    message, way_out = explain(decision, name, verdict), ""
+    if hold:
+        message, way_out = f"{message} Its removal is held: {hold}.", summary.way_out(name)
+    elif name in summary.failing:
+        message, way_out = f"{message} It fails the health check.", FAILING_REMEDY
+    elif name in decision.kept_despite_leaving():
+        way_out = remedy(decision, name)
+    elif member is not None and member != verdict.eligible:
+        message += f" It has not been {'removed' if member else 'added'} yet."
+        way_out = "If that lasts, see why the Service is not synced: lbsync status"
+    elif not verdict.eligible:
+        way_out = way_back(node, verdict.reason)
+    return Membership(
+        service=summary.service.key,
+        eligible=verdict.eligible,
+        member=member,
+        failing=name in summary.failing,
+        hold=hold,
+        reason=verdict.reason,
+        message=message,
+        remedy=way_out,
+    )

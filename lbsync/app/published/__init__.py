@@ -1,0 +1,1 @@
+"""What the controller tells the commands, in one ConfigMap beside its Lease."""

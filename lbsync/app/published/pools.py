@@ -1,0 +1,60 @@
+"""A load balancer by node names, since a command has no provider to tell what a target is."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from lbsync.app.published.document import MOST_NAMES, NodeSet, PoolStatus
+from lbsync.core.cluster.nodes import NodeTargets
+from lbsync.core.decide.decision import Decision
+from lbsync.core.model.balancer import Family, Health
+from lbsync.core.model.target_set import Ids, TargetSet, shared
+from lbsync.core.plan.observed import Observed
+from lbsync.core.plan.plan import TargetPlan
+
+
+def pool_status(decision: Decision, observed: Observed, plan: TargetPlan, read_at: float) -> PoolStatus:
+    count, failing = plan.health_count, tuple(sorted(_failing(decision)))
+    held = {observed.target(t, decision.nodes).node or t: str(hold) for t, hold in plan.held.items()}
+    return PoolStatus(
+        read_at=int(read_at),
+        members=len(observed.members) - len(plan.foreign),
+        healthy=count.healthy,
+        unknown=count.unknown + count.unread,
+        failing=len(failing),
+        failing_nodes=failing,
+        held=len(held),
+        held_nodes=held,
+    )
+
+
+def _failing(decision: Decision) -> set[str]:
+    health, ids = decision.members.health, decision.members.ids or TargetSet()
+    if not decision.has_working_endpoint():
+        return set()
+    suspects: Iterable[str] = ids if health.usual is Health.UNHEALTHY else health.exceptions
+    if decision.service.local:
+        suspects = filter(ids.__contains__, decision.serving.working_hosts())
+    targets = (target for target in suspects if health.of(target) is Health.UNHEALTHY)
+    return {each.node for target in targets for each in decision.nodes.sharing(target)}
+
+
+def node_set(nodes: NodeTargets, families: tuple[Family, ...], members: TargetSet) -> NodeSet | None:
+    """The members, or the nodes that are not, whichever are fewer. None if both are many."""
+    every = targets_of_families(nodes, families)
+    all_but = len(every) < 2 * len(members)
+    if (len(every) - len(members) if all_but else len(members)) > MOST_NAMES * len(families):
+        return None
+    listed = TargetSet(every) - members if all_but else members
+    names = {each.node for target in listed for each in nodes.sharing(target)}
+    if all_but and len(families) > 1:  # a member of one family is a member
+        names = {n for n in names if not any((t := nodes.target(n, f)) and t.id in members for f in families)}
+    return NodeSet(names=tuple(sorted(names)), all_but=all_but)
+
+
+def targets_of_families(nodes: NodeTargets, families: tuple[Family, ...]) -> Ids:
+    return _of_families(nodes, nodes.id_set, families)
+
+
+@lru_cache(4)
+def _of_families(nodes: NodeTargets, ids: Ids, families: tuple[Family, ...]) -> Ids:
+    return shared(frozenset(each for each in ids if any(nodes.is_of_family(f, each) for f in families)))

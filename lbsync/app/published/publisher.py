@@ -1,0 +1,77 @@
+"""The leader's task of keeping the ConfigMap current."""
+
+import asyncio
+import math
+import time
+from typing import NoReturn
+
+import structlog
+from msgspec.structs import replace
+
+from lbsync.app.published.config_map import write_config_map
+from lbsync.app.published.document import HEARTBEAT, TIMES, VERSION, NodeSet, Published, encode
+from lbsync.app.published.pools import node_set, pool_status
+from lbsync.engine.services.evaluate import evaluate_targets
+from lbsync.engine.wiring import Engine
+from lbsync.kube.access import ApiError
+from lbsync.kube.client import ApiWriter
+from lbsync.kube.lease import own_namespace
+from lbsync.settings.groups import Settings
+
+log = structlog.get_logger()
+_SHORTEST_PAUSE = 1.0
+_BYTES_A_SECOND = 20 << 10
+"""A large document is looked at, and so written, less often."""
+
+
+async def publish(api: ApiWriter, settings: Settings, engine: Engine | None) -> NoReturn:
+    """Run this while leading. With no `engine`, it publishes only the settings."""
+    namespace, name = settings.own_namespace or own_namespace(), settings.scope.names.lease
+    clock = asyncio.get_running_loop().time
+    written, written_at, problem, size = None, -math.inf, "", 0
+    while True:
+        document = describe(settings, engine)
+        if (content := _timeless(document)) != written or clock() >= written_at + HEARTBEAT:
+            size = len(encoded := encode(document))
+            try:
+                await write_config_map(api, namespace, name, encoded)
+                written, written_at, problem = content, clock(), ""
+            except ApiError as error:  # the load balancers do not depend on it
+                if str(error) != problem:
+                    log.warning("publish.failed", config_map=f"{namespace}/{name}", error=str(error))
+                problem = str(error)
+                await asyncio.sleep(HEARTBEAT / 3)
+        await asyncio.sleep(max(_SHORTEST_PAUSE, size / _BYTES_A_SECOND))
+
+
+def describe(settings: Settings, engine: Engine | None) -> Published:
+    now = time.time()
+    document = Published(version=VERSION, written_at=int(now), settings=settings.published())
+    if engine is None:
+        return document
+    read, pools = engine.read, {}
+    places: dict[NodeSet, int] = {}
+    sets: dict[object, NodeSet | None] = {}
+    for state in read.store.by_key.values():
+        if not (state.cache.observed and state.cache.observed.balancer):
+            continue
+        plan, decision, observed = evaluate_targets(state, read, state.cache.observed, explained=0)
+        service, members = state.service, observed.members
+        alike = service.families, members.base, members.plus, members.minus
+        if alike not in sets:
+            sets[alike] = node_set(read.cluster.nodes, service.families, members)
+        nodes = sets[alike]
+        pools[service.key] = replace(
+            pool_status(decision, observed, plan, now - (read.clock() - observed.read_at)),
+            node_set=places.setdefault(nodes, len(places)) if nodes else None,
+        )
+    times = {name: getattr(read.provider.capabilities, name) for name in TIMES}
+    return replace(
+        document, provider=settings.provider or "", times=times, pools=pools, node_sets=tuple(places)
+    )
+
+
+def _timeless(document: Published) -> Published:
+    """A newer reading that says the same is worth no write."""
+    pools = {key: replace(pool, read_at=0) for key, pool in document.pools.items()}
+    return replace(document, written_at=0, pools=pools)

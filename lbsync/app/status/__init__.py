@@ -1,1 +1,0 @@
-"""How the leader and each Service are doing now."""

@@ -1,0 +1,198 @@
+"""What `lbsync status` says, as data."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lbsync.app.loading import Loaded
+from lbsync.app.published.document import PoolStatus
+from lbsync.app.service_summary import Member, ServiceSummary
+from lbsync.app.snapshot import Snapshot
+from lbsync.core.decide.explain import explain
+from lbsync.core.model.events import EventReason
+from lbsync.core.model.objects import HEALTHY, SYNCED, Condition, Service
+from lbsync.core.plan.warnings import no_healthy_backends
+from lbsync.diagnose.remedies import FAILING_REMEDY
+from lbsync.kube.resources.leases import Lease
+from lbsync.util.phrases import join_first
+
+if TYPE_CHECKING:
+    from lbsync.engine.handover.inventory import Held
+
+_YEAR_3000 = 32_503_680_000
+_NOT_REPORTED = Condition(
+    SYNCED,
+    "Unknown",
+    "NotReported",
+    "It has no lbsync.io/Synced condition: no live controller has synced it, or only one of release 0.1.",
+)
+
+
+class Leader(Struct, frozen=True):
+    lease: str
+    identity: str | None
+    alive: bool
+    since: str | None
+
+
+class NodeNote(Struct, frozen=True):
+    """Why a node is still a member, is on its way out, or gets no traffic."""
+
+    node: str
+    state: Literal["failing", "held", "kept", "handover"]
+    reason: str
+    message: str
+
+
+class ServiceStatus(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    synced: bool
+    healthy: bool | None
+    reason: str
+    message: str
+    since: str | None
+    addresses: list[str]
+    backends: list[str]
+    """The real members' nodes if they are known, and else those that the rules give."""
+    members: list[Member] | None
+    pool: PoolStatus | None
+    problems: list[Condition]
+    nodes: list[NodeNote]
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_well(self) -> bool:
+        return self.synced and self.healthy is not False
+
+
+class StatusReport(Struct, frozen=True):
+    leaders: list[Leader] | None
+    """None if the Leases could not be read."""
+    services: list[ServiceStatus]
+    nodes: list[NodeNote]
+    """Nodes whose drain is held, which is about no one Service."""
+    notes: list[str]
+
+
+def status_report(loaded: Loaded) -> StatusReport:
+    controller, notes = loaded.controller, list(loaded.notes)
+    if controller.leases is None:
+        notes.append(f"The leader is unknown: {controller.why_no_leases}")
+    if loaded.settings.provider and (
+        unread := [v.service.key for v in loaded.summaries if not (v.failure or (v.plan and v.plan.observed))]
+    ):
+        notes.append(
+            f"No load balancer was read for {join_first(unread)}. If one exists, give this command the "
+            "controller's settings, such as --allow-attach."
+        )
+    held = loaded.handovers.held() if loaded.handovers else []
+    handovers = _by_service(held, loaded.snapshot)
+    return StatusReport(
+        None if controller.leases is None else [_leader(each) for each in controller.leases],
+        [_service_status(each, handovers.get(each.service.key, ())) for each in loaded.summaries],
+        [_note(each) for each in held if each.kind == "Node"],
+        notes,
+    )
+
+
+def _service_status(summary: ServiceSummary, handovers: Sequence[NodeNote]) -> ServiceStatus:
+    service, decision, observed = summary.service, summary.decision, summary.plan and summary.plan.observed
+    synced, healthy = _conditions(service)
+    if summary.failure:
+        synced = _overruled(synced, "ProviderUnreadable", summary.failure)
+    if observed and observed.balancer is None:
+        synced = _overruled(synced, "BalancerMissing", "The provider has no load balancer for it.")
+    if healthy.status == "Unknown" and summary.pool and summary.pool.healthy:
+        healthy = replace(healthy, status="True")
+    if summary.none_healthy:
+        why = no_healthy_backends(observed) if observed else "No member passes its health check."
+        healthy = _overruled(healthy, EventReason.NO_HEALTHY_BACKENDS, why)
+    if (backends := summary.member_nodes()) is None:
+        wanted = decision.backends() if service.ingress or service.finalizers else ()
+        backends = sorted({*wanted, *summary.held})
+    kept = [
+        NodeNote(name, "kept", reason, explain(decision, name, decision.verdict(name)))
+        for name, reason in sorted(decision.kept_despite_leaving().items())
+    ]
+    problems = [synced] * (synced.status != "True") + [healthy] * (healthy.status == "False")
+    telling = problems[0] if problems else synced
+    return ServiceStatus(
+        namespace=service.namespace,
+        name=service.name,
+        synced=synced.status == "True",
+        healthy={"True": True, "False": False}.get(healthy.status),
+        reason=telling.reason,
+        message=telling.message,
+        since=telling.since or None,
+        addresses=[address for each in service.ingress if (address := each.ip or each.hostname)],
+        backends=backends,
+        members=summary.members() if observed else None,
+        pool=summary.pool and replace(summary.pool, node_set=None),
+        problems=problems,
+        nodes=[*_failing(summary), *_held(summary), *handovers, *kept],
+    )
+
+
+def _conditions(service: Service) -> tuple[Condition, Condition]:
+    return service.condition(SYNCED) or _NOT_REPORTED, service.condition(HEALTHY) or Condition(
+        HEALTHY, "Unknown", "", ""
+    )
+
+
+def _overruled(condition: Condition, reason: str, message: str) -> Condition:
+    """What the load balancer says outweighs a condition that has yet to say anything is wrong."""
+    if condition.status == "False":
+        return condition
+    return replace(condition, status="False", reason=reason, message=message, since="")
+
+
+def _failing(summary: ServiceSummary) -> Iterator[NodeNote]:
+    message = f"It should get traffic, but fails the health check. {FAILING_REMEDY}"
+    return (NodeNote(name, "failing", "FailsHealthCheck", message) for name in summary.failing)
+
+
+def _held(summary: ServiceSummary) -> Iterator[NodeNote]:
+    for name, hold in sorted(summary.held.items()):
+        known = name in summary.decision.nodes.by_name
+        cause = (
+            explain(summary.decision, name, summary.decision.verdict(name)) if known else "It has no Node."
+        )
+        yield NodeNote(name, "held", hold, f"{cause} {summary.way_out(name)}")
+
+
+def _leader(lease: Lease) -> Leader:
+    since = _text(lease.acquired) if lease.acquired else None
+    return Leader(lease.key, lease.holder or None, lease.is_held(time.time()), since)
+
+
+def _by_service(held: Sequence["Held"], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
+    pods = {each.name: each for each in held if each.kind == "Pod"}
+    found: dict[str, dict[str, NodeNote]] = defaultdict(dict)
+    for piece in snapshot.slices if pods else ():
+        for endpoint in piece.endpoints:
+            if pod := pods.get(f"{piece.service.partition('/')[0]}/{endpoint.pod}"):
+                found[piece.service][pod.name] = _note(pod)
+    return {key: list(notes.values()) for key, notes in found.items()}
+
+
+def _note(held: "Held") -> NodeNote:
+    what = f"The {held.cause} of pod {held.name}" if held.kind == "Pod" else "The drain of the node"
+    waits = f"is waiting for {held.waiting_for}" if held.waiting_for else "may go ahead"
+    # Tenants can edit these times.
+    moments = (min(max(moment, 0), _YEAR_3000) for moment in (held.since, held.deadline))
+    began, ends = (_text(datetime.fromtimestamp(moment, UTC)) for moment in moments)
+    message = f"{what} {waits}. It began at {began}, and is held until {ends} at most."
+    return NodeNote(held.node, "handover", held.phase.title(), message)
+
+
+def _text(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%FT%TZ}"
