@@ -4,21 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from lbsync.provider import Busy, Owner, ProviderError
+from lbsync.provider import Busy
 from lbsync_providers._kit.errors import ApiError
 
 LAG_SECONDS = 120
 """How long a read may lack a new resource."""
-PATIENCE_SECONDS = 300
-"""How long AWS may stay busy with one load balancer before a person hears of it."""
-_ABANDONED_SECONDS = 600  # with no retry for this long, the change was undone or finished by itself
 _NOT_YET = {
     "DependencyViolation", "InvalidGroup.Duplicate", "InvalidGroup.NotFound", "InvalidPermission.Duplicate",
     "InvalidSecurityGroup", "LoadBalancerNotFound", "ResourceInUse", "TargetGroupNotFound",
 }  # fmt: skip
 _HOLDERS = {
-    "DependencyViolation": "; look for a network interface that has the security group",
-    "ResourceInUse": "; look for a VPC endpoint service or a listener that uses it",
+    "DependencyViolation": "; if this lasts, look for a network interface that has the security group",
+    "ResourceInUse": "; if this lasts, look for a VPC endpoint service or a listener that uses it",
 }
 
 
@@ -50,32 +47,12 @@ class Creations:
         return {key: at for key, at in self._asked_at.items() if at > oldest}
 
 
-class Waits:
-    """Turns the errors that pass by themselves into Busy, until they have lasted too long."""
-
-    def __init__(self) -> None:
-        self._waits: dict[tuple[str, str, str], tuple[float, float]] = {}
-        """By owner, the times of the first and the latest such error."""
-
-    @contextmanager
-    def patiently(self, owner: Owner) -> Iterator[None]:
-        try:
-            yield
-        except (ApiError, Busy) as error:
-            code = error.code if isinstance(error, ApiError) else None
-            if code is not None and code not in _NOT_YET:
-                raise
-            if self._waited(owner) < PATIENCE_SECONDS:
-                raise (Busy(str(error), retry_after=5) if code else error) from None
-            raise ProviderError(
-                f"{str(error).rstrip('.')}; this has lasted over {PATIENCE_SECONDS // 60} minutes"
-                + _HOLDERS.get(code or "", "")
-            ) from None
-        self._waits.pop(owner.identity, None)
-
-    def _waited(self, owner: Owner) -> float:
-        now = monotonic()
-        self._waits = {key: wait for key, wait in self._waits.items() if now - wait[1] < _ABANDONED_SECONDS}
-        since, _ = self._waits.get(owner.identity, (now, now))
-        self._waits[owner.identity] = since, now
-        return now - since
+@contextmanager
+def patiently() -> Iterator[None]:
+    """Turns the errors that pass by themselves into Busy. A `retry_after` would hold up the targets too."""
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in _NOT_YET:
+            raise
+        raise Busy(str(error).rstrip(".") + _HOLDERS.get(error.code, "")) from None

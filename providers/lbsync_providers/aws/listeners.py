@@ -1,7 +1,7 @@
 """An owned load balancer's listeners and their certificates."""
 
 from lbsync.provider import Listener
-from lbsync_providers._kit.errors import ApiError, ignoring
+from lbsync_providers._kit.errors import ApiError
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.aws.annotations import invalid
 from lbsync_providers.aws.api import Api
@@ -51,15 +51,12 @@ class Listeners:
     async def _write(self, balancer: str, listener: Json | None, route: Listener, group: str) -> Json:
         wiring = self._settings(route) | {"DefaultActions": [{"Type": "forward", "TargetGroupArn": group}]}
         if listener:
-            this, change = {"ListenerArn": listener["ListenerArn"]}, dict(wiring)
             if listener["Protocol"] == wiring["Protocol"] != "TLS":
-                del change["Protocol"]
-            with ignoring("UnsupportedProtocol"):  # moto cannot change a listener to UDP or TLS
-                return _only(await self._api.elb("ModifyListener", **this, **change))
-            await self._api.elb("DeleteListener", **this)
-        return _only(
-            await self._api.elb("CreateListener", LoadBalancerArn=balancer, Port=route.port, **wiring)
-        )
+                del wiring["Protocol"]
+            reply = await self._api.elb("ModifyListener", ListenerArn=listener["ListenerArn"], **wiring)
+        else:
+            reply = await self._api.elb("CreateListener", LoadBalancerArn=balancer, Port=route.port, **wiring)
+        return dict(reply["Listeners"][0])
 
     async def _list_certificates(self, listener: str) -> None:
         """Those beside the default one, which AWS may list among them too."""
@@ -70,8 +67,3 @@ class Listeners:
             await self._api.elb("AddListenerCertificates", **this, Certificates=[{"CertificateArn": arn}])
         for arn in sorted(present - set(self._tls.certificates)):
             await self._api.elb("RemoveListenerCertificates", **this, Certificates=[{"CertificateArn": arn}])
-
-
-def _only(reply: Json) -> Json:
-    listener: Json = reply["Listeners"][0]
-    return listener

@@ -13,7 +13,7 @@ from lbsync_providers.aws.annotations import PREFIX
 from lbsync_providers.aws.api import Api, WouldWrite, unpair
 from lbsync_providers.aws.builder import Builder
 from lbsync_providers.aws.checks import is_blind
-from lbsync_providers.aws.consistency import Waits
+from lbsync_providers.aws.consistency import patiently
 from lbsync_providers.aws.desired import Desired, desired_for, ranges_while_refused
 from lbsync_providers.aws.firewall import Firewall, node_rules
 from lbsync_providers.aws.groups import change_members, membership, still_in_use
@@ -43,7 +43,6 @@ class Owned:
         self._network = network
         self._inventory = inventory
         self._cache: Cache[Stack] = Cache()
-        self._waits = Waits()
 
     async def observe(self, spec: BalancerSpec) -> Balancer | None:
         stack = self._cache.trusted(spec)
@@ -66,7 +65,7 @@ class Owned:
 
     async def ensure(self, spec: BalancerSpec) -> Balancer:
         self._forget(spec.owner)
-        with self._waits.patiently(spec.owner):
+        with patiently():
             stack = await read_stack(self._api, spec.owner)
             try:
                 desired = desired_for(spec, self._options)
@@ -92,7 +91,7 @@ class Owned:
     async def delete(self, owner: Owner) -> None:
         """The security group is the first thing made and the last to go, so a half-made set is listed."""
         self._forget(owner)
-        with self._waits.patiently(owner):
+        with patiently():
             if balancer := await find_balancer(self._api, owner):
                 await self._delete_balancer(owner, balancer["LoadBalancerArn"])
             self._api.creations.require_gone("load balancer", name_of(owner))

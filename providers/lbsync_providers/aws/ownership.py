@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from lbsync.provider import Owner, Refused
 from lbsync_providers._kit.errors import ApiError
-from lbsync_providers._kit.ownership import FORMAT, FORMAT_LABEL, identity_hash, tagged_owner
+from lbsync_providers._kit.ownership import identity_hash, require_known_format, tagged_owner
 from lbsync_providers._kit.resources import batches
 from lbsync_providers.aws.api import Api, unpair
 
@@ -35,11 +35,7 @@ def belongs_to(owner: Owner, tags: Mapping[str, str]) -> bool:
     found = tagged_owner(tags)
     if found is None or found.identity != owner.identity:
         return False
-    if (version := tags.get(FORMAT_LABEL)) != FORMAT:
-        raise Refused(
-            f"aws: {name_of(owner)} has the tag {FORMAT_LABEL}={version}, and this release knows only "
-            f"{FORMAT}; run the release of lbsync that made it"
-        )
+    require_known_format(tags, f"aws: {name_of(owner)}")
     return True
 
 

@@ -99,6 +99,8 @@ class Desired:
     def steps(self, balancer: LoadBalancer) -> Iterator[Step]:
         """Raises at the first that cannot be taken. Whatever closes comes before whatever opens."""
         present = {service["listen_port"]: service for service in balancer.services}
+        if self._proxy and {service["proxyprotocol"] for service in present.values()} == {False}:
+            self._given.require_no_bypass(self._spec, "uses-proxyprotocol")
         for port in sorted(present.keys() - self._services.keys()):
             yield Step("delete_service", {"listen_port": port})
         if self._network and all(net.network != self._network for net in balancer.private_net):
@@ -118,8 +120,6 @@ class Desired:
                 f"hetzner: type {kind.name} has room for {kind.max_services} ports, and the Service has "
                 f"{len(self._services)}; choose a larger one with the annotation {PREFIX}type"
             )
-        if self._proxy and not any(service["proxyprotocol"] for service in present.values()):
-            self._given.require_no_bypass(self._spec, "uses-proxyprotocol")
         for port, service in self._services.items():
             if not holds(present.get(port), service):
                 yield Step("update_service" if port in present else "add_service", _complete(service))

@@ -49,7 +49,6 @@ class LoadBalancer(Resource, kw_only=True):
     provider: str
     listeners: list[Reference]
     pools: list[Reference]
-    updated_at: datetime | None = None
     vip_address: str | None = None
     vip_port_id: str | None = None
     vip_subnet_id: str | None = None

@@ -1,7 +1,6 @@
 """Reading Octavia, and changing it under its rule of one change at a time for each load balancer."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -20,7 +19,6 @@ R = TypeVar("R", bound=Reference)
 
 PATIENCE = 15.0
 """Seconds that one call waits for Octavia, in all, unless the engine's deadline comes first."""
-_STUCK_AFTER = timedelta(minutes=20)
 
 
 class Change(Struct, frozen=True):
@@ -133,7 +131,11 @@ class Octavia:
         look = partial(self.get, "loadbalancer", balancer_id, LoadBalancer)
         balancer = await patience.poll(await look(), look, _is_worth_waiting_for, growing_pauses(0.2, 2))
         if balancer and balancer.status.startswith("PENDING"):
-            raise _still_pending(balancer)
+            raise Busy(
+                f"openstack: load balancer {balancer.id} is {balancer.status}; if this lasts, ask the "
+                "cloud's operator",
+                retry_after=5 if balancer.status == "PENDING_CREATE" else 2,
+            )
         return balancer
 
 
@@ -141,14 +143,6 @@ def _is_worth_waiting_for(balancer: LoadBalancer | None) -> bool:
     """Creation takes minutes, which no worker should sit out."""
     status = balancer.status if balancer else ""
     return status.startswith("PENDING") and status != "PENDING_CREATE"
-
-
-def _still_pending(balancer: LoadBalancer) -> ProviderError:
-    state = f"openstack: load balancer {balancer.id} is {balancer.status}"
-    since = (balancer.updated_at or balancer.created_at).replace(tzinfo=UTC)
-    if datetime.now(UTC) - since > _STUCK_AFTER:
-        return ProviderError(f"{state} since {since:%Y-%m-%d %H:%M} UTC; ask the cloud's operator")
-    return Busy(state, retry_after=5 if balancer.status == "PENDING_CREATE" else 2)
 
 
 def failure(balancer: LoadBalancer) -> str:

@@ -235,8 +235,8 @@ class Front:
         return forward()
 
     def _ModifyListener(self, query, forward):
-        """moto cannot change a listener to TLS, so it gets a new one in its place."""
-        if query.get("Protocol") != "TLS":
+        """moto cannot change a listener to TLS or UDP, so it gets a new one in its place."""
+        if query.get("Protocol", "TCP") == "TCP":
             return forward()
         (old,) = self._account.elb.describe_listeners(ListenerArns=[query["ListenerArn"]])["Listeners"]
         self._account.elb.delete_listener(ListenerArn=old["ListenerArn"])

@@ -58,23 +58,12 @@ async def test_a_new_security_group_may_be_unknown_for_a_moment(front, provider)
         ("DeleteSecurityGroup", "DependencyViolation", "network interface"),
     ],
 )
-async def test_a_long_wait_becomes_a_failure(front, provider, monkeypatch, action, code, cause):
-    async def failure_at(now):
-        monkeypatch.setattr("lbsync_providers.aws.consistency.monotonic", lambda: now)
-        with pytest.raises(ProviderError) as failure:
-            await provider.delete(OWNER)
-        return failure.value
-
+async def test_a_wait_names_what_may_hold_it_up(front, provider, action, code, cause):
     await provider.ensure(WEB)
-    front.fail(action, code, times=4)
-    first, second, third, a_day_later = [await failure_at(now) for now in (0, 290, 310, 86400)]
-    assert [isinstance(each, Busy) for each in (first, second, third, a_day_later)] == [
-        True,
-        True,
-        False,
-        True,
-    ]
-    assert cause in str(third)
+    front.fail(action, code)
+    with pytest.raises(Busy, match=cause) as busy:
+        await provider.delete(OWNER)
+    assert busy.value.retry_after is None
 
 
 async def test_a_subnet_is_swapped_within_its_zone_in_two_steps(aws, front, provider, nodes):

@@ -98,10 +98,7 @@ async def test_a_tenants_tags_stay_off_the_security_group(aws, provider):
     assert all(tag["Key"].startswith("lbsync.io/") for tag in aws.own_group()["Tags"])
 
 
-@pytest.mark.parametrize("plain", [False, True])
-async def test_tcp_and_udp_share_a_port(aws, connect, nodes, plain):
-    aws = aws.plain if plain else aws
-    provider = await connect(AWS_ENDPOINT_URL=aws.url)
+async def test_tcp_and_udp_share_a_port(aws, provider, nodes):
     await build(provider, spec(("TCP", 53, 30053)), nodes[:2])
     await provider.ensure(DNS)
     own = aws.own_group()["GroupId"]

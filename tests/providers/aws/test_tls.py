@@ -23,10 +23,8 @@ def ingress(annotations, ports=PORTS):
     )
 
 
-@pytest.mark.parametrize("plain", [False, True])
-async def test_the_stock_manifests_of_ingress_nginx(aws, connect, nodes, plain):
-    aws = aws.plain if plain else aws
-    provider = await connect({"scheme": "internet-facing"}, AWS_ENDPOINT_URL=aws.url)
+async def test_the_stock_manifests_of_ingress_nginx(aws, connect, nodes):
+    provider = await connect({"scheme": "internet-facing"})
     groups = set()
     for annotations, protocol in ((STOCK_TLS, "TLS"), (STOCK_PLAIN, "TCP"), (STOCK_TLS, "TLS")):
         await build(provider, ingress(annotations), nodes)
@@ -54,6 +52,9 @@ async def test_certificates_and_the_policy_change_in_place(aws, front, provider)
     assert await apply({"ssl-cert": f"{ONE},{TWO}"}) == (ONE, {TWO}, usual)
     assert await apply({"ssl-cert": f"{TWO},{ONE}"}) == (TWO, {ONE}, usual)
     assert await apply({"ssl-cert": TWO, "ssl-negotiation-policy": strict}) == (TWO, set(), strict)
+    front.fail("ModifyListener", "UnsupportedProtocol")
+    with pytest.raises(ProviderError):
+        await provider.ensure(ingress({}, PORTS[1:]))
     assert "DeleteListener" not in front.writes
 
 

@@ -10,7 +10,7 @@ from lbsync_providers.openstack import desired as openstack
 from lbsync_providers.openstack.options import OpenStackOptions
 from tests.providers.rest import annotated, service_spec
 
-OPTIONS = OpenStackOptions({"subnet-id": "0" * 32})
+OPTIONS = OpenStackOptions({"subnet-id": "0" * 32, "floating-network-id": "none"})
 ADAPTERS = {
     "hetzner": (hetzner, hetzner.KNOWN, lambda spec: hetzner.Desired(spec, {"location": "fsn1"}, 1)),
     "openstack": (openstack, openstack._KNOWN, lambda spec: openstack.Desired(spec, OPTIONS, None, (2, 30))),

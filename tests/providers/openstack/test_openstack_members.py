@@ -189,10 +189,6 @@ async def test_someone_else_s_lock_is_busy(provider, cloud, spec, monkeypatch):
     assert len((await provider.observe(spec)).targets) == 1
     with pytest.raises(Busy, match="PENDING_UPDATE"):
         await provider.update_targets(spec, [A], [])
-    cloud.octavia.sql("UPDATE load_balancer SET updated_at = '2020-01-01 00:00:00'")
-    with pytest.raises(ProviderError, match="PENDING_UPDATE since 2020-01-01") as caught:
-        await provider.update_targets(spec, [A], [])
-    assert not isinstance(caught.value, Busy)
     cloud.finish()
     await provider.update_targets(spec, [A], [])
     assert (80, A.id, 30080) in cloud.routes()
