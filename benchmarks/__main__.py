@@ -1,6 +1,6 @@
 """Measures lbsync and upstream's service controller side by side, and prints the results as Markdown.
 
-A whole run takes under 20 minutes. It exits with 1 if a measurement failed; a missed goal is only reported.
+It exits with 1 if a measurement failed; a missed goal is only reported.
 """
 
 import argparse
@@ -16,11 +16,12 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import isolation
 from benchmarks.contenders import peer_binary
-from benchmarks.goals import ROWS
-from benchmarks.results import RESULTS, load
+from benchmarks.goals import goals
+from benchmarks.scale import FULL
 from tests.lab.binaries import binary
 
 _ROOT = Path(__file__).parents[1]
+ROWS = goals(FULL)
 
 
 def parse_rows(text: str) -> list[str]:
@@ -30,26 +31,13 @@ def parse_rows(text: str) -> list[str]:
     return [name for name in ROWS if name in names]
 
 
-def parse_seconds(text: str) -> int:
-    if not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 60")
-    return int(text)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", type=parse_rows, default=list(ROWS), metavar="NAME,...", help=f"rows: {', '.join(ROWS)}")
     add("--no-peer", action="store_true", help="measure lbsync alone")
     add("--quick", action="store_true", help="a smoke run, with small sizes and short durations")
-    add("--churn-seconds", type=parse_seconds, metavar="N", help="how long the churn lasts, if not 2 minutes")
-    add("--into", type=Path, metavar="FOLDER", help="merge this run into an earlier one's results and report")
     options = parser.parse_args()
-    if options.into:
-        if not (earlier := load(options.into)):
-            parser.error(f"{options.into} has no {RESULTS}; give the folder of an earlier run")
-        if earlier.quick != options.quick:
-            parser.error("a quick run and a full one cannot be merged")
     if problem := isolation.why_unavailable():
         parser.exit(2, f"{problem}\n")
 
@@ -63,14 +51,12 @@ def main() -> int:
     for package in ("lbsync", "providers"):
         compileall.compile_dir(_ROOT / package, quiet=1)
 
-    folder = (options.into or _ROOT / "build" / "benchmarks" / time.strftime("%Y%m%d-%H%M%S")).resolve()
+    folder = (_ROOT / "build" / "benchmarks" / time.strftime("%Y%m%d-%H%M%S")).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     print(f"Raw JSON and logs go to {folder}", file=sys.stderr)
     with TemporaryDirectory(prefix="lbsync-bench-") as scratch:
         order = {"rows": options.only, "quick": options.quick, "with_peer": not options.no_peer}
-        return _run_isolated(
-            order | {"churn_seconds": options.churn_seconds, "folder": str(folder), "scratch": scratch}
-        )
+        return _run_isolated(order | {"folder": str(folder), "scratch": scratch})
 
 
 def _run_isolated(order: dict[str, object]) -> int:

@@ -7,7 +7,6 @@ import yaml
 from benchmarks import isolation, machines
 from benchmarks.cloud import elb
 from benchmarks.results import LBSYNC, Failure
-from lbsync.core.handover.marks import OPT_IN_LABEL
 from lbsync.engine.options import EngineOptions
 from tests.lab.binaries import binary
 from tests.lab.cluster import Cluster
@@ -15,7 +14,6 @@ from tests.lab.command import Controller, lbsync, provider_flags
 from tests.lab.processes import Process, free_port
 
 PEER_10, PEER_AS_MANY = (f"peer-{workers}" for workers in (10, EngineOptions().concurrency))
-PEERS = (PEER_10, PEER_AS_MANY)
 _AWS_SERVICES = ("ec2", "elasticloadbalancing", "autoscaling", "kms", "sts")
 
 
@@ -24,17 +22,20 @@ class Handover:
 
     def __init__(self, secrets: Path) -> None:
         self.secrets = secrets
-        self.address = f"127.0.0.1:{free_port()}"
+        self._address = f"127.0.0.1:{free_port()}"
+        self.flags = [f"--handover-address={self._address}", f"--handover-secrets={secrets}"]
+        self.url = ""
 
     async def set_up(self, cluster: Cluster) -> None:
-        """As docs/handover.md does it outside a cluster, with no sentinels."""
-        done = await lbsync(
-            "handover-setup", f"--url=https://{self.address}", f"--handover-secrets={self.secrets}"
-        )
+        """As docs/install.md does it outside a cluster, with no sentinels."""
+        done = await lbsync("handover-setup", f"--url=https://{self._address}", self.flags[1])
         if done.returncode:
             raise Failure(f"handover-setup failed: {done.stderr}")
-        await cluster.create(*yaml.safe_load_all(done.stdout))
-        await cluster.patch("Namespace", "default", {"metadata": {"labels": {OPT_IN_LABEL: "enabled"}}})
+        configuration = await cluster.create(*yaml.safe_load_all(done.stdout))
+        self.url = configuration["webhooks"][0]["clientConfig"]["url"]
+        await cluster.patch(
+            "Namespace", "default", {"metadata": {"labels": {"lbsync.io/handover": "enabled"}}}
+        )
 
 
 def peer_binary() -> Path:
@@ -42,12 +43,11 @@ def peer_binary() -> Path:
     return Path(binary("kube-controller-manager", "kubernetes-server=1.25.3"))
 
 
-def start(who: str, kubeconfig: Path, cloud_url: str, handover: Handover, folder: Path) -> Process:
+def start(who: str, kubeconfig: Path, cloud_url: str, handover: list[str], folder: Path) -> Process:
     if who == LBSYNC:
         # The peer takes only Services with no class, and both must work on the very same ones.
         flags = ("--leader-elect=true", "--default-class", *provider_flags("webhook", {"url": cloud_url}))
-        hook = f"--handover-address={handover.address}", f"--handover-secrets={handover.secrets}"
-        return Controller(kubeconfig, folder, *flags, *hook, "--allow-attach=default=pool-*")
+        return Controller(kubeconfig, folder, *flags, *handover)
     isolation.require_no_route()
     config = folder / "cloud.conf"
     config.write_text(_cloud_config(cloud_url))

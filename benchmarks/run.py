@@ -2,159 +2,103 @@
 
 import asyncio
 import json
-import os
 import shutil
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
-from benchmarks import changes, isolation, shapes
+from benchmarks import changes, isolation
 from benchmarks.admission import admission
-from benchmarks.audit import Audit
-from benchmarks.churn import churn
 from benchmarks.cloud.client import CloudProcess
-from benchmarks.contenders import PEERS
-from benchmarks.goals import ROWS, seconds
+from benchmarks.goals import Goal, goals, table
 from benchmarks.handover import handover
-from benchmarks.offline import offline
-from benchmarks.report import render, summary
-from benchmarks.results import RESULTS, Failure, Job, Results, load
+from benchmarks.outside import outside
+from benchmarks.results import LBSYNC, Failure, Job, Results
 from benchmarks.scale import FULL, QUICK, Scale, Size
 from benchmarks.setting import describe
 from benchmarks.site import Site
 from tests.lab.cluster import Cluster
 from tests.lab.control_plane import ControlPlane
 
-
-class Work(NamedTuple):
-    size: Size
-    note: str
-    measure: Callable[[Site, str, Job], Awaitable[None]]
-    attached: bool = False
+_QUICK = "**A smoke run, at tiny sizes. Its figures say nothing about the goals.**\n\n"
 
 
-def works(scale: Scale) -> dict[str, Work]:
+def works(scale: Scale) -> dict[str, tuple[Size, Callable[[Site, str, Job], Awaitable[None]]]]:
     """In the order in which they run."""
     return {
-        "handover": Work(Size(0, 0), "a cluster of its own", handover),
-        "floor": Work(scale.small, "no controller", changes.floor),
-        "small": Work(scale.small, "slow cloud", changes.exclude_slowly),
-        "join": Work(scale.small, "slow cloud", changes.join),
-        "webhook": Work(scale.small, "admission webhook", admission),
-        "medium": Work(scale.medium, "instant cloud", changes.restart_and_exclude),
-        "attached-join": Work(scale.attached_join, "attached", changes.join_attached, attached=True),
-        "wide": Work(scale.wide, "instant cloud", changes.restart_and_exclude),
-        "large": Work(scale.large, "instant cloud", changes.restart_and_exclude),
-        "meanwhile": Work(scale.large, "instant cloud", changes.change_meanwhile),
-        "webhook-large": Work(scale.large, "admission webhook", admission),
-        "offline": Work(scale.large, "saved to a file", offline),
-        "churn": Work(scale.large, "instant cloud", churn),
-        "attached": Work(scale.large, "attached", changes.restart_and_exclude, attached=True),
-        "pods": Work(scale.large, f"{scale.pods:,} pods", changes.among_pods),
+        "handover": (Size(0, 0), handover),
+        "small": (scale.small, changes.exclude_slowly),
+        "outside": (scale.small, outside),
+        "large": (scale.large, changes.restart_and_exclude),
+        "webhook": (scale.large, admission),
     }
 
 
-def turns(scale: Scale, rows: Sequence[str], with_peer: bool) -> list[tuple[str, str]]:
-    """Each work and contender that these rows need, once."""
-    needed = ((work, who) for work in works(scale) for row in rows for who in ROWS[row].needs.get(work, ()))
-    return [(work, who) for work, who in dict.fromkeys(needed) if with_peer or who not in PEERS]
+def turns(chosen: Sequence[Goal], with_peer: bool) -> list[tuple[str, str]]:
+    """Each work and contender that these goals need, once."""
+    needed = [(goal.work, who) for goal in chosen for who in (LBSYNC, goal.peer if with_peer else "") if who]
+    return sorted(dict.fromkeys(needed), key=lambda turn: list(works(FULL)).index(turn[0]))
 
 
 class Run:
     def __init__(self, scale: Scale, rows: Sequence[str], with_peer: bool, folder: Path) -> None:
         self._scale = scale
-        self._turns = turns(scale, rows, with_peer)
-        self._works = works(scale)
+        self._goals = [goal for row in rows for goal in goals(scale)[row]]
+        self._turns = turns(self._goals, with_peer)
         self._folder = folder
         self._started = time.monotonic()
-        self._name = f"Run at {time.strftime('%H:%M:%S')}"
-        self._rows = rows
-        self.results = load(folder) or Results(quick=scale.quick)
-        self.results.setting |= describe(with_peer) | {self._name: ""}
-        self.results.rows = [row for row in ROWS if row in {*rows, *self.results.rows}]
+        self._results = Results(setting=describe(with_peer))
         self.failed = False
 
-    async def measure(self, plane: ControlPlane, audit: Audit) -> None:
+    async def measure(self, plane: ControlPlane) -> None:
         async with Cluster(plane) as cluster, CloudProcess(self._folder) as cloud:
-            site = Site(cluster, cloud, audit, self._scale, self._folder)
+            site = Site(cluster, cloud, self._scale, self._folder)
             await site.handover.set_up(cluster)
-            for place, (name, who) in enumerate(self._turns, 1):
-                with self._phase(f"{name}, {who}", f" ({place} of {len(self._turns)})"):
-                    job = await self._take_turn(site, self._works[name], who)
-                    self.results.jobs.setdefault(name, {})[who] = job
-                    self.failed |= bool(job.failure)
+            for place, (work, who) in enumerate(self._turns, 1):
+                self._say(f"{work}, {who} ({place} of {len(self._turns)})")
+                job = await self._take_turn(site, work, who)
+                self._results.jobs.setdefault(work, {})[who] = job
+                if job.failure:
+                    self.failed = True
+                    self._say(f"FAILED: {job.failure}")
+                self.save()
+            self._say("done")
 
     def save(self) -> str:
-        """Returns the report."""
-        minutes = (time.monotonic() - self._started) / 60
-        rows = "every row" if len(self._rows) == len(ROWS) else ", ".join(self._rows)
-        self.results.setting[self._name] = f"{rows}, in {minutes:.1f} minutes"
-        (self._folder / RESULTS).write_bytes(msgspec.json.format(msgspec.json.encode(self.results)))
-        titles = {
-            name: f"{work.size}, {work.note}" if work.size.nodes else work.note
-            for name, work in self._works.items()
-        }
-        text = render(self.results, self._scale, self.results.rows, titles)
-        (self._folder / "report.md").write_text(text)
-        (self._folder / "results.md").write_text(summary(self.results, self._scale, self.results.rows))
+        """Returns the part that docs/measurements.md shows."""
+        (self._folder / "results.json").write_bytes(msgspec.json.encode(self._results))
+        setting = "".join(f"- {name}: {value}\n" for name, value in self._results.setting.items())
+        text = f"{_QUICK if self._scale is QUICK else ''}{table(self._results, self._goals)}\n{setting}"
+        (self._folder / "results.md").write_text(text)
         return text
 
-    async def _take_turn(self, site: Site, work: Work, who: str) -> Job:
-        job = Job()
+    async def _take_turn(self, site: Site, work: str, who: str) -> Job:
+        job, (size, measure) = Job(), works(self._scale)[work]
         try:
-            if site.size != work.size:
-                with self._phase(f"grow to {work.size}"):
-                    await site.grow(work.size)
-                    await self._note_node_size(site.cluster)
-            await site.set_attached(work.attached)
-            await work.measure(site, who, job)
+            await site.grow(size)
+            await measure(site, who, job)
         except Failure as failure:
             job.failure = str(failure)
-        except Exception as error:  # the other turns of a long run are still worth having
+        except Exception as error:  # the other turns are still worth having
             traceback.print_exc()
             job.failure = f"the harness broke down: {error!r}"
-        for name, samples in job.series.items():
-            self._say(f"  {name}: {', '.join(seconds(sample.seconds) for sample in samples)}")
-        if job.failure:
-            self._say(f"  FAILED: {job.failure}")
         return job
-
-    async def _note_node_size(self, cluster: Cluster) -> None:
-        encoded = msgspec.json.encode(await cluster.get("Node", shapes.node_name(0)))
-        self.results.setting["A node, as JSON"] = f"{len(encoded):,} bytes"
-
-    @contextmanager
-    def _phase(self, name: str, suffix: str = "") -> Iterator[None]:
-        self._say(name + suffix)
-        started = time.monotonic()
-        yield
-        self.results.phases[name] = round(time.monotonic() - started, 1)
-        self.save()
 
     def _say(self, message: str) -> None:
         minutes, rest = divmod(int(time.monotonic() - self._started), 60)
         print(f"[{minutes:2}:{rest:02}] {message}", file=sys.stderr, flush=True)
 
 
-def main(
-    rows: list[str], quick: bool, with_peer: bool, churn_seconds: int | None, folder: str, scratch: str
-) -> int:
+def main(rows: list[str], quick: bool, with_peer: bool, folder: str, scratch: str) -> int:
     isolation.raise_loopback()
-    scale = QUICK if quick else FULL
-    scale = scale._replace(churn_seconds=churn_seconds or scale.churn_seconds)
-    run = Run(scale, rows, with_peer, Path(folder))
-    # The churn would fill etcd's default 2 GiB with history.
-    os.environ["ETCD_QUOTA_BACKEND_BYTES"] = str(8 * 2**30)
-    audit = Audit(Path(scratch))
+    run = Run(QUICK if quick else FULL, rows, with_peer, Path(folder))
     try:
-        with ControlPlane(scratch, flags=["--etcd-compaction-interval=1m", *audit.flags]) as plane:
-            asyncio.run(run.measure(plane, audit))
+        with ControlPlane(scratch) as plane:
+            asyncio.run(run.measure(plane))
     except KeyboardInterrupt:
         return 130
     finally:

@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import subprocess
-from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.contenders import peer_binary
@@ -23,11 +22,9 @@ def describe(with_peer: bool) -> dict[str, str]:
         "Memory": f"{memory:.0f} GiB",
         "System": f"{platform.freedesktop_os_release()['PRETTY_NAME']}, Linux {platform.release()}",
         "Load average before the run": f"{os.getloadavg()[0]:.2f}",
-        "lbsync": f"{version('lbsync')} ({commit}), Python {platform.python_version()}",
-        "lbsync's settings": "the defaults, with the webhook provider, handover and `--default-class`",
+        "lbsync": f"{commit}, Python {platform.python_version()}",
         **peer,
         "API server": _first_line(binary("kube-apiserver"), "--version"),
-        "Store": _first_line(binary("etcd"), "--version"),
     }
 
 

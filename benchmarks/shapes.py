@@ -3,15 +3,18 @@
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
+from uuid import UUID
 
 from benchmarks import machines
 from lbsync.core.model.annotations import DEFAULT_CLASS
 from lbsync.core.model.objects import HEALTHY, SYNCED
-from lbsync.core.model.stored import VERSION, Record, StoredNames
+from lbsync.core.model.stored import StoredNames
 from tests.lab import objects
+from tests.lab.cluster import Cluster
 
 Object = dict[str, Any]
 _NAMES = StoredNames(DEFAULT_CLASS)
+TERMINATING = "lbsync.io/terminating-" + _NAMES.lease.removeprefix("lbsync-")
 _IMAGES = 32
 _ENDPOINTS = 5
 _EMPTY_NODES = 10
@@ -83,22 +86,16 @@ def service(number: int) -> Object:
     item: Object = objects.service(
         service_name(number), "Cluster" if number % 2 else "Local", loadBalancerClass=None
     )
-    item["metadata"] |= owned()
+    item["metadata"]["finalizers"] = [_NAMES.owned, "service.kubernetes.io/load-balancer-cleanup"]
     return item
 
 
-def owned() -> Object:
-    """The metadata of a Service whose load balancer is its controller's own."""
-    return {"finalizers": [_NAMES.owned, "service.kubernetes.io/load-balancer-cleanup"]}
-
-
-def attached(pool: str, cluster: str, uid: str, targets: frozenset[str]) -> Object:
-    """The metadata of a Service that lbsync has long been attached to."""
-    record = Record(VERSION, frozenset([pool]), targets, serving=True, cluster=cluster, uid=uid)
-    return {
-        "finalizers": [_NAMES.attached],
-        "annotations": {"lbsync.io/attach": pool, _NAMES.record: record.encode()},
-    }
+async def add_foreign_service(cluster: Cluster, name: str, annotations: dict[str, str]) -> None:
+    """A Local Service that another controller has given an address."""
+    spec = {"selector": {"app": name}, "loadBalancerClass": "example.com/other"}
+    await cluster.create(objects.service(name, "Local", annotations=annotations, **spec))
+    status = {"loadBalancer": {"ingress": [{"hostname": f"{name}.example"}]}}
+    await cluster.patch("Service", f"{name}/status", {"status": status})
 
 
 def hosts(number: int, nodes: int) -> list[int]:
@@ -106,8 +103,13 @@ def hosts(number: int, nodes: int) -> list[int]:
     return [(number * _ENDPOINTS + n) * 37 % (nodes - _EMPTY_NODES) for n in range(_ENDPOINTS)]
 
 
-def endpoint_slice(number: int, nodes: Iterable[int]) -> Object:
-    item: Object = objects.endpoint_slice(service_name(number), *map(node_name, nodes))
+def slice_of(service: str, name: str, nodes: Iterable[str]) -> Object:
+    """With a ready pod on each of these nodes."""
+    conditions = {"ready": True, "serving": True, "terminating": False}
+    item: Object = objects.endpoint_slice(service, *((node, conditions) for node in nodes), name=name)
+    for endpoint in item["endpoints"]:
+        pod = endpoint["targetRef"]
+        pod |= {"namespace": "default", "uid": str(UUID(_digest(pod["name"])[:32]))}
     return item | {"ports": [{"name": "p80", "port": 8080}]}
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks import machines, shapes
-from benchmarks.audit import Audit, ServiceWrite
 from benchmarks.cloud.client import CloudProcess
 from benchmarks.cloud.elb import KUBE_PROXY_PORT
 from benchmarks.cloud.state import hostname
@@ -22,75 +21,41 @@ _AT_ONCE = 8
 
 
 class Site:
-    def __init__(
-        self, cluster: Cluster, cloud: CloudProcess, audit: Audit, scale: Scale, folder: Path
-    ) -> None:
+    def __init__(self, cluster: Cluster, cloud: CloudProcess, scale: Scale, folder: Path) -> None:
         self.cluster = cluster
         self.cloud = cloud
-        self.audit = audit
         self.scale = scale
         self.folder = folder
         self.size = Size(0, 0)
-        self.slices: list[shapes.Object] = []
         self.hosts: dict[str, list[int]] = {}
         """The nodes that run the pods of each Local Service, by its UID."""
         self.balancers: dict[str, shapes.Object] = {}
         self.handover = Handover(cluster.plane.folder / "handover")
-        self._attached: set[str] = set()
         self._excluded: list[int] = []
-        self._joined: set[int] = set()
 
     async def grow(self, size: Size) -> None:
-        await self.restore()
-        await self.set_attached(False)
         owner = (await self.cluster.get("Namespace", "kube-system"))["metadata"]["uid"]
         await each(range(self.size.nodes, size.nodes), self._add_node)
         await each(range(self.size.services, size.services), lambda n: self._add_service(n, size, owner))
         self.size = size
 
     async def restore(self) -> None:
-        """Undoes `exclude` and `join`."""
+        """Undoes `exclude`."""
         await each(self._excluded, lambda n: self.cluster.label(shapes.node_name(n), {EXCLUDE: None}))
-        await each(self._joined, lambda n: self.cluster.delete("Node", shapes.node_name(n)))
-        self._excluded, self._joined = [], set()
-
-    async def set_attached(self, attached: bool) -> None:
-        """Makes every Service an attached one, or an owned one again."""
-        targets = frozenset(machines.addresses(range(self.size.nodes)))
-
-        async def change(uid: str) -> None:
-            owner = self.balancers[uid]["owner"]
-            metadata = (
-                shapes.attached(pool_name(uid), owner["cluster"], uid, targets)
-                if attached
-                else shapes.owned() | {"annotations": None}
-            )
-            await self.send("PATCH", path("Service", owner["name"]), {"metadata": metadata})
-            (self._attached.add if attached else self._attached.remove)(uid)
-
-        await each([uid for uid in self.balancers if (uid in self._attached) != attached], change)
+        self._excluded = []
 
     async def seed_cloud(self, delay: float) -> None:
         """Gives each Service the load balancer that either controller would have made."""
-        existing = machines.addresses(range(self.size.nodes + self.scale.joining))
         members = machines.addresses(self.members)
-        settings, hosts = {}, {}
-        for uid, balancer in self.balancers.items():
-            name = pool_name(uid) if uid in self._attached else uid
-            settings[name] = balancer if name == uid else balancer | {"owner": None}
-            if uid in self.hosts:
-                hosts[name] = machines.addresses(self.hosts[uid])
+        hosts = {uid: machines.addresses(numbers) for uid, numbers in self.hosts.items()}
         await self.cloud.ask(
-            "seed", settings=settings, members=members, machines=existing, delay=delay, hosts=hosts
+            "seed", settings=self.balancers, members=members, machines=members, delay=delay, hosts=hosts
         )
-
-    def service_writes(self) -> list[ServiceWrite]:
-        return self.audit.writes({each["owner"]["name"]: uid for uid, each in self.balancers.items()})
 
     @property
     def members(self) -> set[int]:
         """The nodes that every load balancer should hold."""
-        return {*range(self.size.nodes), *self._joined}.difference(self._excluded)
+        return set(range(self.size.nodes)).difference(self._excluded)
 
     @property
     def next_to_exclude(self) -> int:
@@ -100,10 +65,6 @@ class Site:
         self._excluded.append(number)
         change = {"metadata": {"labels": {EXCLUDE: "true"}}}
         await self.send("PATCH", path("Node", shapes.node_name(number)), change)
-
-    async def join(self, number: int) -> None:
-        self._joined.add(number)
-        await self._add_node(number)
 
     async def send(self, method: str, url: str, body: shapes.Object) -> None:
         """A request that asks for little back and decodes nothing, to leave the cores to what is measured."""
@@ -120,8 +81,11 @@ class Site:
         await self.send("POST", path("Node"), shapes.node(number))
 
     async def _add_service(self, number: int, size: Size, cluster_uid: str) -> None:
-        self.slices.append(shapes.endpoint_slice(number, hosts := shapes.hosts(number, size.nodes)))
-        service = await self.cluster.create(self.slices[-1], shapes.service(number))
+        name, hosts = shapes.service_name(number), shapes.hosts(number, size.nodes)
+        await self.send(
+            "POST", path("EndpointSlice"), shapes.slice_of(name, name, map(shapes.node_name, hosts))
+        )
+        service = await self.cluster.create(shapes.service(number))
         spec, identity = service["spec"], {key: service["metadata"][key] for key in _IDENTITY}
         status = {"loadBalancer": {"ingress": [{"hostname": hostname(identity["uid"])}]}}
         settled = {"status": status | {"conditions": shapes.settled_conditions()}}
@@ -139,10 +103,6 @@ class Site:
 
 _IDENTITY = ("namespace", "name", "uid")
 _LISTENER = ("protocol", "port", "nodePort")
-
-
-def pool_name(uid: str) -> str:
-    return f"pool-{uid}"
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:

@@ -15,7 +15,6 @@ def application() -> web.Application:
     commands: dict[str, Callable[..., object]] = {
         "seed": cloud.seed,
         "expect": cloud.expect,
-        "aim": cloud.aim,
         "status": cloud.status,
         "calls": lambda: cloud.calls,
     }

@@ -55,15 +55,11 @@ class Cloud:
 
     def expect(self, members: list[str]) -> None:
         """Starts a trial, at whose end every load balancer must hold exactly these members."""
-        self.aim(members)
+        self._expected = _shared(frozenset(members))
         self.calls: list[Call] = []
         self.read: set[str] = set()
-        self._begun = 0
+        self._writes_begun = 0
         self._refused: str | None = None
-
-    def aim(self, members: list[str]) -> None:
-        """Changes how the trial must end, and keeps its log."""
-        self._expected = _shared(frozenset(members))
 
     def status(self) -> dict[str, Any]:
         held = [self.balancers[uid].members if uid in self.balancers else None for uid in self._seeded]
@@ -71,14 +67,14 @@ class Cloud:
         return {
             "wrong": sum(not right[members] for members in held) + len(self.balancers.keys() - self._seeded),
             "unread": len(set(self._seeded) - self.read),
-            "calls": self._begun,
+            "writes": self._writes_begun,
             "refused": self._refused,
         }
 
     @asynccontextmanager
     async def call(self, action: str, write: bool, balancer: str | None) -> AsyncIterator[None]:
         """Every request of either face goes through here: it waits the delay, and then takes effect."""
-        self._begun += 1
+        self._writes_begun += write
         if self.delay:
             await asyncio.sleep(self.delay)
         try:
