@@ -47,16 +47,15 @@ async def restart_and_exclude(site: Site, who: str, job: Job) -> None:
     for _ in range(site.scale.restarts if who == LBSYNC else 1):
         async with running(site, who) as session:
             job.add("restart", session.restart)
-            for _ in range(3 if who == LBSYNC else 1):
-                job.add("exclude", await session.exclude())
-            if who == LBSYNC and "published" not in job.series:
+            job.add("exclude", await session.exclude())
+            if who == LBSYNC:
+                await site.cluster.delete(*_PUBLISHED)  # it may be from before every Service was synced
+                job.add("exclude", await session.exclude(), await session.exclude())
                 job.add("published", await _published_kib(site))
             job.add("peak", memory_mib(session.process.pid))
 
 
 async def _published_kib(site: Site) -> float:
-    """Deletes the ConfigMap first, so as not to measure one from before every Service was synced."""
-    await site.cluster.delete(*_PUBLISHED)
     published = await eventually(lambda: site.cluster.get(*_PUBLISHED), site.scale.timeout, 0.2)
     values = [*published.get("data", {}).values(), *published.get("binaryData", {}).values()]
     return sum(len(value.encode()) for value in values) / 1024

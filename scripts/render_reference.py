@@ -108,8 +108,9 @@ def rights() -> str:
         for each in RIGHTS
     ]
     note = (
-        "The chart grants the controller exactly these, and so do `lbsync account` and `lbsync handover-setup`"
-        " together.\n`HASH` is the first ten hexadecimal digits of the SHA-256 of the class.\n"
+        "The chart grants the controller exactly these, and so do `lbsync account` and "
+        "`lbsync handover-setup` together.\n"
+        "`HASH` is the first ten hexadecimal digits of the SHA-256 of the class.\n"
     )
     return f"## Rights\n\n{note}\n" + table(["When", "Where", "Resources", "Verbs"], rows)
 

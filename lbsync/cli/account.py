@@ -5,11 +5,6 @@ from lbsync.cli.output import note
 from lbsync.settings.groups import Settings
 
 
-def lease_namespace(settings: Settings) -> str:
-    """Of a controller outside the cluster, wherever this command runs."""
-    return (settings.election and settings.election.namespace) or "kube-system"
-
-
 def account(settings: Settings) -> int:
     """Print a ServiceAccount and its least rights, for a controller outside the cluster.
 
@@ -28,7 +23,7 @@ def account(settings: Settings) -> int:
         Need.LIVE: not settings.dry_run,
         Need.PROVIDER: settings.provider and not settings.dry_run,
     }
-    name, namespace = settings.scope.names.lease, lease_namespace(settings)
+    name, namespace = settings.scope.names.lease, settings.own_namespace or "kube-system"
     metadata = {"name": name, "namespace": namespace}
     token = metadata | {"annotations": {"kubernetes.io/service-account.name": name}}
     needs = [need for need in applies if applies[need]]

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 import click
 
-from lbsync.cli.account import lease_namespace
 from lbsync.cli.base import SettingsCommand, only
 from lbsync.cli.output import note
 from lbsync.settings.groups import Settings
@@ -45,7 +44,7 @@ def handover_setup(settings: Settings, url: str, register: bool) -> int:
         asyncio.run(handover_manifests.register(settings.access, class_name, token, authority))
         note("The webhook configurations now have the token and trust the certificate.")
         return 0
-    own = lease_namespace(settings)
+    own = settings.own_namespace or "kube-system"
     objects = handover_manifests.manifests(class_name, url, token, authority, settings.handover, own)
     print(yaml.safe_dump_all(objects, sort_keys=False), end="")
     note("Opt each namespace in with: kubectl label namespace NAME lbsync.io/handover=enabled")

@@ -47,7 +47,7 @@ class ChartPods(NoProcesses):
         return self._cluster.plane.write_kubeconfig(pod["metadata"]["name"], token=token)
 
     async def _arguments(self, pod, here):
-        """With the values that `here` names replaced, and with each mount's path as a folder that has its files."""
+        """Values are replaced as `here` says, and a mount by a folder that has its files."""
         main, folder = pod["spec"]["containers"][0], self._cluster.plane.folder / pod["metadata"]["name"]
         folder.mkdir()
         mounts = {mount["name"]: mount["mountPath"] for mount in main.get("volumeMounts", ())}
