@@ -12,17 +12,15 @@ from lbsync_providers.haproxy.records import Bind, Record, key_of
 
 QUIET_SECONDS = 2.0
 _LONGEST_START = 60.0
-_LIFETIME = 300.0  # lbsync reads every Service at each resync, by default every two minutes
 
 
 class _Claim(Struct, frozen=True):
     owner: Owner
     binds: frozenset[Bind]
-    at: float
 
 
 class Claims:
-    """The published addresses and ports of the Services that lbsync has lately asked about."""
+    """The published addresses and ports of the Services that lbsync looks after."""
 
     def __init__(self) -> None:
         self._claims: dict[str, _Claim] = {}
@@ -37,15 +35,14 @@ class Claims:
         if key not in self._claims:
             self._first_at, self._newest_at = min(self._first_at, now), now
         binds = ((address, each.port) for address in published_addresses(spec) for each in spec.listeners)
-        self._claims[key] = _Claim(spec.owner, frozenset(binds), now)
+        self._claims[key] = _Claim(spec.owner, frozenset(binds))
 
     def forget(self, key: str) -> None:
         self._claims.pop(key, None)
 
     def taken(self, spec: BalancerSpec, records: Mapping[str, Record]) -> dict[Bind, str]:
         """The binds that are other Services', each with the reason. It may take any other from its holder."""
-        now, own_key = time.monotonic(), key_of(spec.owner)
-        self._claims = {key: claim for key, claim in self._claims.items() if now - claim.at < _LIFETIME}
+        own_key = key_of(spec.owner)
         own = records.get(own_key)
         held = set(own.binds if own else ())
         # On the leader, a port that a tenant adds to a Service has not been granted by anyone yet.

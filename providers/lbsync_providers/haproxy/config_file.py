@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from lbsync.provider import Busy, ConfigError, ProviderError
 from lbsync_providers._kit.files import write_atomically
-from lbsync_providers.haproxy import limits
+from lbsync_providers.haproxy import health_state, limits
 from lbsync_providers.haproxy.records import Record, check_stored, key_of
 from lbsync_providers.haproxy.sections import least_bytes, render
 
@@ -33,6 +33,12 @@ class Contents(Struct, frozen=True):
     """Why the text lacks the latest members of a load balancer, by key. `records` has them."""
 
 
+class _Section(Struct, frozen=True):
+    record: Record
+    text: bytes
+    restart_state: str
+
+
 class ConfigFile:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -40,7 +46,7 @@ class ConfigFile:
         self.last_records: Mapping[str, Record] = {}
         """The file's records, and any that an edit has lost since this process saw them."""
         self._cached = b"", Contents({}, edited=True)
-        self._rendered: dict[str, tuple[Record, bytes]] = {}
+        self._rendered: dict[str, _Section] = {}
 
     def read(self) -> Contents:
         """Reads the file every time, since another lbsync may write it too."""
@@ -53,14 +59,17 @@ class ConfigFile:
             self._remember(text, self.parse(text))
         return self._cached[1]
 
-    async def write(self, records: Mapping[str, Record]) -> None:
+    async def write(self, records: Mapping[str, Record], *, reload_state: str | None = None) -> None:
+        """Also writes the servers' health: for a reload that follows at once, or else for a restart."""
         self.read()
         text = self._render(records)
         if len(text) > limits.MOST_FILE_BYTES:
             raise ProviderError(self._too_large("would be"))
-        if text != self._cached[0]:
-            with _explained("write", self.path):
-                await asyncio.to_thread(write_atomically, self.path, text)
+        restart_state = "".join(section.restart_state for section in self._rendered.values())
+        state = health_state.HEADER + (restart_state if reload_state is None else reload_state)
+        for path, content in ((self.state_path, state.encode()), (self.path, text)):
+            with _explained("write", path):
+                await asyncio.to_thread(_write_if_changed, path, content)
         self._remember(text, Contents(dict(records)))
 
     async def write_members(self, records: Mapping[str, Record], keys: Iterable[str]) -> None:
@@ -76,11 +85,7 @@ class ConfigFile:
             self._remember(self._cached[0], replace(contents, records=dict(records), unsaved=unsaved))
 
     def size(self, records: Mapping[str, Record]) -> int:
-        return sum(len(self._section(key, record)) for key, record in records.items())
-
-    async def write_state(self, text: str) -> None:
-        with _explained("write", self.state_path):
-            await asyncio.to_thread(write_atomically, self.state_path, text.encode())
+        return sum(len(self._section(key, record).text) for key, record in records.items())
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
@@ -140,23 +145,27 @@ class ConfigFile:
         )
 
     def _render(self, records: Mapping[str, Record]) -> bytes:
-        self._rendered = {key: (record, self._section(key, record)) for key, record in records.items()}
+        self._rendered = {key: self._section(key, record) for key, record in records.items()}
         header = (
             f"# lbsync-format: {FORMAT_VERSION}\n"
             "# Written by lbsync, which undoes any edit.\n"
             "global\n"
             f"    server-state-file '{self.state_path}'\n"
-            # After a restart every server is up until its first check, so that check must come at once.
+            # After a restart no server gets traffic until its first check, so that must come at once.
             "    max-spread-checks 10ms\n"
         )
-        return b"\n".join([os.fsencode(header), *(text for _, text in self._rendered.values())])
+        return b"\n".join([os.fsencode(header), *(section.text for section in self._rendered.values())])
 
-    def _section(self, key: str, record: Record) -> bytes:
-        earlier, text = self._rendered.get(key, (None, b""))
-        if earlier is not record:
+    def _section(self, key: str, record: Record) -> _Section:
+        if key not in self._rendered or self._rendered[key].record is not record:
             text = _RECORD_PREFIX + msgspec.json.encode(record) + b"\n" + render(record).encode()
-            self._rendered[key] = record, text
-        return text
+            self._rendered[key] = _Section(record, text, health_state.for_restart(record))
+        return self._rendered[key]
+
+
+def _write_if_changed(path: Path, content: bytes) -> None:
+    if not path.exists() or path.stat().st_size != len(content) or path.read_bytes() != content:
+        write_atomically(path, content)
 
 
 @contextmanager

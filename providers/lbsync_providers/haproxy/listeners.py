@@ -84,8 +84,7 @@ class Reloader:
 
         listening = _listening(live)
         after = {key: self._bindable(record, listening) for key, record in after.items()}
-        await self._file.write_state(health_state.for_reload(before, after, live))
-        await self._file.write(after)
+        await self._file.write(after, reload_state=health_state.for_reload(before, after, live))
         with self.pace.reloading():
             reloaded = await self._master.reload()
         if reloaded:
@@ -93,9 +92,7 @@ class Reloader:
             self._old_workers.note(live.old_workers, live.worker, namespaces)
         now = await read_live(self._master, ())
         loaded = reloaded and all(now[key].runs(after.get(key)) for key in keys)
-        if not loaded:
-            await self._file.write(before)
-        await self._file.write_state(health_state.EMPTY)
+        await self._file.write(after if loaded else before)
         if reloaded and not loaded:
             raise ConfigError(f"haproxy: HAProxy does not load {self._file.path}; start it with a -f for it")
         return loaded

@@ -11,6 +11,7 @@ from lbsync.provider import (
     BalancerSpec,
     Capabilities,
     Ingress,
+    Listener,
     Options,
     Owner,
     Provider,
@@ -32,8 +33,16 @@ from lbsync_providers.haproxy.listeners import Reloader
 from lbsync_providers.haproxy.live import LiveBalancer, read_live
 from lbsync_providers.haproxy.master import Master, patiently
 from lbsync_providers.haproxy.pacing import OldWorkers
-from lbsync_providers.haproxy.records import Record, canonical_ip, key_of, settings_for
-from lbsync_providers.haproxy.sections import FALL, RISE
+from lbsync_providers.haproxy.records import (
+    FALL,
+    Record,
+    Settings,
+    canonical_ip,
+    family_of,
+    key_of,
+    settings_for,
+    source_ranges_for,
+)
 
 _OPTIONS = ("master-socket", "config", "addresses", "check-interval", "drain-timeout", "max-old-workers")
 
@@ -45,6 +54,7 @@ class HAProxyProvider(Provider):
         load_balancer_ip=True,
         drain_poll=0.5,
         health_poll=0.5,
+        read_lag=0,
         drains_at_once=True,
         proxy_protocol=True,
         per_replica=True,
@@ -61,8 +71,8 @@ class HAProxyProvider(Provider):
             raise given.invalid("check-interval", "must be from 1ms to 1h")
         self.capabilities = replace(
             self.capabilities,
-            # One interval more than the passes take, for the time that the checks themselves need.
-            start_seconds=(RISE + 1) * self._check_interval,
+            # A check that is under way may fail, the next starts one interval later, and may take as long.
+            start_seconds=3 * self._check_interval,
             # A check that gets no answer fails after one interval, and the next starts one later.
             notice_seconds=(2 * FALL - 1) * self._check_interval,
         )
@@ -101,9 +111,11 @@ class HAProxyProvider(Provider):
 
     async def ensure(self, spec: BalancerSpec) -> Balancer:
         self._claims.note(spec)
-        change = Configure(key_of(spec.owner), spec, settings_for(spec, self._check_interval))
-        await self._burst.over()
-        await self._submit(change)
+        try:
+            await self._configure(spec, self._settings(spec))
+        except Refused:
+            await self._apply_source_ranges(spec)
+            raise
         if balancer := await self.observe(spec):
             return balancer
         raise _absent()
@@ -144,12 +156,45 @@ class HAProxyProvider(Provider):
             await self._burst.over()
             await self._submit(Delete(key))
 
+    def forget(self, owner: Owner) -> None:
+        self._claims.forget(key_of(owner))
+
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
         await self._batcher.settled()
         await permit(write=False)
         await patiently(self._master.processes)
         owners = (record.owner for record in self._file.read().records.values())
         return [owner for owner in owners if (owner.cluster, owner.class_name) == (cluster, class_name)]
+
+    def _settings(self, spec: BalancerSpec) -> Settings:
+        settings = settings_for(spec, self._check_interval)
+        if settings.proxy_protocol and not spec.ip_mode_works:
+            record = self._file.read().records.get(key_of(spec.owner))
+            if not (record and record.settings.proxy_protocol):
+                raise Refused(
+                    "haproxy: before Kubernetes 1.30, pods that call the Service's address bypass HAProxy, "
+                    f"and arrive with no PROXY header; upgrade every node, or remove {PROXY_PROTOCOL}"
+                )
+        return settings
+
+    async def _configure(self, spec: BalancerSpec, settings: Settings) -> None:
+        await self._burst.over()
+        await self._submit(Configure(key_of(spec.owner), spec, settings))
+
+    async def _apply_source_ranges(self, spec: BalancerSpec) -> None:
+        """To the listeners as they are, so that a refused change leaves no client in that was shut out."""
+        if not (record := self._file.read().records.get(key_of(spec.owner))):
+            return
+        ports = record.settings.node_ports
+        if (ranges := source_ranges_for(spec, len(ports))) != record.settings.source_ranges:
+            as_it_is = replace(
+                spec,
+                listeners=tuple(Listener("TCP", *pair) for pair in ports.items()),
+                families=tuple(map(family_of, record.addresses)),
+                load_balancer_ip=None,
+                published=record.addresses if spec.published else (),
+            )
+            await self._configure(as_it_is, replace(record.settings, source_ranges=ranges))
 
     async def _read(self, key: str) -> tuple[Contents, LiveBalancer]:
         await self._batcher.settled()
@@ -173,7 +218,7 @@ class HAProxyProvider(Provider):
             else:
                 states[address] = State.OUTDATED if live.ready_servers(address) else State.DRAINING
         try:
-            as_asked = record.settings == settings_for(spec, self._check_interval)
+            as_asked = record.settings == self._settings(spec)
         except Refused:
             as_asked = False
         in_force = live.runs(record) and not (record.unbound or edited or unsaved)

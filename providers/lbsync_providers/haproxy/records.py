@@ -11,10 +11,12 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from lbsync.provider import BalancerSpec, Family, Owner, Refused, Target
-from lbsync_providers._kit.annotations import PROXY_PROTOCOL, proxy_version
+from lbsync_providers._kit.annotations import proxy_version
 from lbsync_providers._kit.ownership import identity_hash
 from lbsync_providers.haproxy import limits
 
+FALL = 2
+_LONGEST_HOLD = 1.0
 # Above the IDs that HAProxy hands out, and below the point where its consistent hash wraps around.
 _SERVER_IDS = range(10_000, 2**20)
 _CHECK_PATH = re.compile(r"(/[\w/.-]{0,255})?", re.ASCII)
@@ -29,8 +31,8 @@ class Check(Struct, frozen=True):
     path: str = "/healthz"
 
 
-class Settings(Struct, frozen=True, kw_only=True):
-    """Everything but the addresses that takes a reload to change."""
+class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Everything but the addresses that takes a reload to change. The defaults are what 0.2 left unsaid."""
 
     node_ports: dict[_Port, _Port]
     health_check: Check
@@ -38,6 +40,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     source_ranges: tuple[str, ...]
     affinity_seconds: _Count
     proxy_protocol: Annotated[int, Meta(ge=0, le=2)]
+    rise: Annotated[int, Meta(ge=1, le=2)] = 2
+    hold_milliseconds: _Count = 0
+    """How long a new connection waits when no server is up, as just after a restart."""
+
+    @property
+    def full_health(self) -> int:
+        """The most that HAProxy's counter of passed checks reaches."""
+        return self.rise + FALL - 1
 
 
 class Member(Struct, frozen=True, omit_defaults=True):
@@ -47,7 +57,7 @@ class Member(Struct, frozen=True, omit_defaults=True):
     drain_deadline: float | None = None
     """Unix time. Set once the member has been removed."""
     drain_seconds: float | None = None
-    """Set until the drain's clock starts. Until then, only an older lbsync goes by `drain_deadline`."""
+    """Set until the drain's clock starts, which sets `drain_deadline` anew."""
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -158,25 +168,21 @@ def settings_for(spec: BalancerSpec, check_interval: float) -> Settings:
             raise Refused(f"haproxy: {port} is not a port; the Service needs its node ports allocated")
     if not _CHECK_PATH.fullmatch(spec.health_check.path):
         raise Refused(f"haproxy: {spec.health_check.path[:60]!r} is not a plain health check path")
-    limits.check_product(len(node_ports), len(spec.source_ranges), "source ranges", limits.MOST_RANGE_LINES)
     return Settings(
         node_ports=dict(sorted(node_ports.items())),
         health_check=Check(spec.health_check.port, spec.health_check.path),
         check_milliseconds=round(check_interval * 1000),
-        source_ranges=tuple(sorted(map(_source_range, spec.source_ranges))),
+        source_ranges=source_ranges_for(spec, len(node_ports)),
         affinity_seconds=max(1, spec.affinity_seconds) if spec.session_affinity == "ClientIP" else 0,
-        proxy_protocol=_proxy_version(spec),
+        proxy_protocol=proxy_version(spec.annotations) or 0,
+        rise=1,  # so that the first check after a restart, which comes at once, brings a server up
+        hold_milliseconds=round(min(check_interval, _LONGEST_HOLD) * 1000),
     )
 
 
-def _proxy_version(spec: BalancerSpec) -> int:
-    try:
-        return proxy_version(spec.annotations) or 0
-    except Refused:
-        raise Refused(
-            f"haproxy: annotation {PROXY_PROTOCOL} is {spec.annotations[PROXY_PROTOCOL][:40]!r}; "
-            "accepted values: v1, v2, true (the same as v2), false"
-        ) from None
+def source_ranges_for(spec: BalancerSpec, ports: int) -> tuple[str, ...]:
+    limits.check_product(ports, len(spec.source_ranges), "source ranges", limits.MOST_RANGE_LINES)
+    return tuple(sorted(map(_source_range, spec.source_ranges)))
 
 
 def _source_range(text: str) -> str:

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from lbsync_providers.haproxy.records import Bind, Record, family_of, key_of
+from lbsync_providers.haproxy.records import FALL, Bind, Record, family_of, key_of
 
-RISE = FALL = 2
 _STEM = r"(lbsync:[a-z0-9-]*:[a-z0-9-]*:([0-9a-f]{16}))"
 _FRONTEND = re.compile(_STEM + r":([0-9]{1,5}):([0-9a-f]{8}):([0-9a-f.:]+)")
 _BACKEND = re.compile(_STEM + r":[0-9]+:IPv[46]")
@@ -72,7 +71,7 @@ def server_arguments(record: Record, port: int, address: str) -> str:
     return (
         f"{endpoint(address, settings.node_ports[port])} id {record.members[address].server_id} weight 1 "
         f"check port {settings.health_check.port} inter {settings.check_milliseconds}ms "
-        f"rise {RISE} fall {FALL}{_SEND_PROXY[settings.proxy_protocol]}"
+        f"rise {settings.rise} fall {FALL}{_SEND_PROXY[settings.proxy_protocol]}"
     )
 
 
@@ -103,6 +102,9 @@ def _lines(record: Record, frontend: Frontend) -> Iterator[str]:
         allowed = [cidr for cidr in settings.source_ranges if frontend.reaches(cidr)]
         yield from (f"    acl allowed src {cidr}" for cidr in allowed)
         yield "    tcp-request connection reject" + (" unless allowed" if allowed else "")
+    if settings.hold_milliseconds:
+        yield f"    tcp-request inspect-delay {settings.hold_milliseconds}ms"
+        yield f"    tcp-request content accept if {{ nbsrv({frontend.backend}) gt 0 }} || WAIT_END"
     yield f"    default_backend {frontend.backend}"
 
     yield f"backend {frontend.backend}"

@@ -130,6 +130,8 @@ class Node:
         self.healthy = True
         self.frozen = False
         self.checks = []
+        self.checks_may_end = asyncio.Event()
+        self.checks_may_end.set()
         self._servers = []
 
     async def listen(self, node_ports, health_ports):
@@ -151,6 +153,7 @@ class Node:
     async def _health(self, reader, writer):
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             self.checks.append(await reader.readuntil(b"\r\n\r\n"))
+            await self.checks_may_end.wait()
             if self.frozen:
                 await reader.read()
             writer.write(b"HTTP/1.0 %d -\r\n\r\n" % (200 if self.healthy else 503))

@@ -1,5 +1,7 @@
 """The kinds of check, and the health that the provider reports."""
 
+import asyncio
+
 import pytest
 from msgspec.structs import replace
 
@@ -34,13 +36,25 @@ async def test_a_target_is_healthy_only_on_every_port(bench, haproxy, command):
     assert await healthy(bench, spec) == {bench.b.id}
 
 
-async def test_a_server_that_is_up_unchecked_after_a_restart_is_not_healthy(bench, haproxy):
-    spec = await bench.serving(bench.a, bench.b)
-    bench.nodes["b"].frozen = True
-    await haproxy.stop()
-    await haproxy.start()
-    await becomes(lambda: healthy(bench, spec), {bench.a.id})
-    assert (await haproxy.states())[bench.b.id] == "UP"
+@pytest.mark.parametrize("how", ["restart", "reload by hand"])
+async def test_only_checked_servers_get_traffic_after_a_restart_and_no_client_is_lost(bench, haproxy, how):
+    bench.provider = bench.restarted(check_interval="2s")
+    spec = await bench.serving(bench.a)
+    bench.nodes["b"].healthy, bench.nodes["c"].frozen = False, True
+    await bench.provider.update_targets(spec, [bench.b, bench.c], ())
+    bench.nodes["a"].checks_may_end.clear()
+    if how == "restart":
+        await haproxy.stop()
+        await haproxy.start()
+    else:
+        await haproxy.reload()
+    clients = [await asyncio.open_connection(bench.first, 8080) for _ in range(9)]
+    assert set((await haproxy.states()).values()) == {"DOWN"}
+    bench.nodes["a"].checks_may_end.set()
+    assert {await reader.readline() for reader, _ in clients} == {f"{bench.a.id} 30080\n".encode()}
+    assert await reached(bench.first, 8080) == {bench.a.id}
+    for _, writer in clients:
+        writer.close()
 
 
 async def test_a_new_server_gets_no_traffic_across_reloads(bench):

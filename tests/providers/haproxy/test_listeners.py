@@ -217,7 +217,7 @@ async def test_odd_text_reaches_neither_the_configuration_nor_the_socket(bench, 
         ({"source_ranges": (f"fe80::%{odd}/64",)}, "not a CIDR"),
         ({"load_balancer_ip": f"{bench.first}\n{odd}"}, "loadBalancerIP"),
         ({"health_check": HealthCheck(30256, f"/{odd}")}, "path"),
-        ({"annotations": {"lbsync.io/proxy-protocol": odd}}, "proxy-protocol .* accepted values: v1, v2"),
+        ({"annotations": {"lbsync.io/proxy-protocol": odd}}, 'proxy-protocol: .* is not "v1"'),
         ({"listeners": (Listener("UDP", 53, 30053),)}, "only TCP"),
         ({"listeners": (Listener("TCP", 8080, 0),)}, "node ports"),
         ({"families": ("IPv6",)}, "no IPv6 address"),
@@ -240,3 +240,26 @@ async def test_odd_text_reaches_neither_the_configuration_nor_the_socket(bench, 
     assert seen.configured and seen.owner == other.owner and seen.targets[0].node == odd
     assert "smuggled" not in (await haproxy.ask("@1 show backend")).split()
     assert "Loading failure" not in haproxy.process.output()
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        {"listeners": (Listener("TCP", 8443, 30080),)},
+        {"load_balancer_ip": "192.0.2.1"},
+        {"annotations": {"lbsync.io/proxy-protocol": "v2"}, "ip_mode_works": False},
+    ],
+)
+async def test_source_ranges_apply_though_the_rest_of_a_change_is_refused(bench, refused):
+    friend, stranger = f"{bench.prefix}.100", f"{bench.prefix}.200"
+    spec = replace(await bench.serving(bench.a), source_ranges=(f"{friend}/32",), **refused)
+    with occupy(bench.first, 8443), pytest.raises(Refused):
+        await bench.provider.ensure(spec)
+    assert await reached(bench.first, 8080, friend) == {bench.a.id}
+    assert await reached(bench.first, 8080, stranger) == {None}
+
+
+async def test_proxy_protocol_that_is_in_use_stays_on_an_old_cluster(bench):
+    spec = bench.spec(annotations={"lbsync.io/proxy-protocol": "v2"})
+    await bench.provider.ensure(spec)
+    assert (await bench.provider.ensure(replace(spec, ip_mode_works=False))).configured

@@ -47,7 +47,8 @@ async def test_every_reload_ends_cleanly(bench, haproxy):
     await bench.serving(bench.a)
     for port in range(9000, 9012):
         assert (await bench.provider.ensure(bench.spec("other", [port]))).configured
-        assert (haproxy.folder / "lbsync.cfg.state").read_text() == "1\n"
+        saved = (haproxy.folder / "lbsync.cfg.state").read_text().splitlines()[1:]
+    assert {line.split()[5] for line in saved} == {"0"}  # down, for the next restart
 
 
 async def test_commands_to_workers_that_end_do_not_use_up_the_socket(bench, haproxy):

@@ -66,12 +66,13 @@ async def test_an_address_is_taken_over_from_a_stale_entry(bench, haproxy, monke
         await haproxy.start()
 
 
-async def test_an_entry_goes_stale_when_lbsync_stops_asking_about_it(bench, monkeypatch):
+async def test_an_entry_goes_stale_when_the_engine_forgets_its_service(bench):
     wanted = {"published": (bench.first,), "standby": True}
-    await bench.provider.ensure(bench.spec("deleted", **wanted))
+    deleted = bench.spec("deleted", **wanted)
+    await bench.provider.ensure(deleted)
     with pytest.raises(Refused, match="used by Service shop/deleted"):
         await bench.provider.ensure(bench.spec(**wanted))
-    monkeypatch.setattr(claims, "_LIFETIME", 0)
+    bench.provider.forget(deleted.owner)
     assert await address(bench.provider, bench.spec(**wanted)) == bench.first
 
 

@@ -279,6 +279,7 @@ def test_a_bad_option_is_named(tmp_path, monkeypatch, option, value):
 
 async def test_the_example_base_file_goes_with_the_generated_one(bench, haproxy):
     await bench.serving(bench.a, session_affinity="ClientIP", source_ranges=("127.0.0.0/8",))
+    (haproxy.folder / "lbsync.cfg.state").write_text("1\n")  # or it warns of each server that starts down
     base = Path(__file__).parents[3] / "examples/haproxy/base.cfg"
     check = subprocess.run([BINARY, "-c", "-f", base, "-f", haproxy.config], capture_output=True, text=True)
     assert check.returncode == 0 and not check.stderr

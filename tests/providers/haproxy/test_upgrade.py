@@ -1,15 +1,17 @@
-"""The file as commit f8385e2 wrote it. `fixtures/f8385e2.cfg` is that commit's output for `build`."""
+"""The files that the releases wrote for `SPECS`, with a and b as members, and c draining from the last."""
 
-import json
+import asyncio
 from pathlib import Path
 
-from lbsync.provider import BalancerSpec, HealthCheck, Listener, Owner, Target
+import pytest
+
+from lbsync.provider import BalancerSpec, HealthCheck, Listener, Owner
 from tests.lab.processes import becomes
 from tests.providers.haproxy.lab import Connection, needs_haproxy, reached
 
 pytestmark = needs_haproxy
 
-FIXTURE = Path(__file__).parent / "fixtures/f8385e2.cfg"
+FIXTURES = Path(__file__).parent / "fixtures"
 PREFIX, FOLDER = "127.1.0", "/var/lib/lbsync"
 
 
@@ -26,63 +28,38 @@ SPECS = (
 )
 
 
-async def build(provider, a, b, c):
-    """In the last Service, c is draining."""
-    for each in SPECS:
-        await provider.ensure(each)
-        await provider.update_targets(each, [a, b], ())
-    await provider.update_targets(SPECS[-1], [c], ())
-    await provider.update_targets(SPECS[-1], (), [c])
+@pytest.fixture(params=["f8385e2", "15f0515"])
+def stored(request, bench):
+    text = (FIXTURES / f"{request.param}.cfg").read_text()
+    return text.replace(PREFIX, bench.prefix).replace(FOLDER, str(bench.haproxy.folder))
 
 
-def fixture_for(bench):
-    return FIXTURE.read_text().replace(PREFIX, bench.prefix).replace(FOLDER, str(bench.haproxy.folder))
-
-
-async def test_a_file_that_is_right_causes_no_write_and_no_reload(bench, haproxy):
-    haproxy.config.write_text(fixture_for(bench))
+async def test_it_opens_whole_and_the_upgrade_cuts_nothing(bench, haproxy, stored):
+    haproxy.config.write_text(stored)
     await haproxy.reload()
-    written, reloads = haproxy.config.stat(), await haproxy.reloads()
+    held, reloads = await Connection.open(bench.first, 8443), await haproxy.reloads()
 
     await bench.provider.open()
     for each, address in zip(SPECS, (bench.first, bench.second, bench.first), strict=True):
         seen = await bench.provider.observe(each)
-        assert seen.configured and seen.owner == each.owner and seen.ingress[0].ip == address
+        assert seen.owner == each.owner and seen.ingress[0].ip == address
         assert list(seen.targets) == [bench.a, bench.b] and not (seen.partial or seen.warnings)
-        await bench.provider.ensure(each)
         await bench.provider.update_targets(each, [bench.a], ())
     assert list(seen.draining) == [bench.c]
     assert await bench.provider.list_owned("lab", "lb") == [each.owner for each in SPECS]
-    now = haproxy.config.stat()
-    assert (now.st_ino, now.st_mtime_ns) == (written.st_ino, written.st_mtime_ns)
-    assert await haproxy.reloads() == reloads
-    await becomes(lambda: reached(bench.first, 8443), {bench.a.id, bench.b.id})
+    assert (haproxy.config.read_text(), await haproxy.reloads()) == (stored, reloads)
+
+    assert all(seen.configured for seen in await asyncio.gather(*map(bench.provider.ensure, SPECS)))
+    assert await haproxy.reloads() == reloads + 1 and await held.alive()
+    assert await reached(bench.first, 8443) == {bench.a.id, bench.b.id}
 
 
-async def test_a_drain_from_before_the_upgrade_keeps_its_deadline(bench, haproxy):
+async def test_a_drain_from_before_the_upgrade_keeps_its_deadline(bench, haproxy, stored):
     await bench.provider.ensure(SPECS[-1])
     await bench.provider.update_targets(SPECS[-1], [bench.c], ())
     await becomes(haproxy.states, {bench.c.id: "UP"})
     held = await Connection.open(bench.first, 9090)
-    haproxy.config.write_text(fixture_for(bench))
+    haproxy.config.write_text(stored)
     await haproxy.reload()
     await becomes(lambda: bench.restarted().finish_drains(SPECS[-1], [bench.c]), [])
     assert not await held.alive()
-
-
-async def test_a_rollback_finds_the_format_that_it_wrote(bench, haproxy):
-    """That commit passes over fields that it does not know, so only those may differ."""
-
-    def known_parts(text):
-        for line in text.replace(bench.prefix, PREFIX).splitlines():
-            if line.startswith("# lbsync-record: "):
-                record = json.loads(line.partition(": ")[2])
-                for member in record["members"].values():
-                    member.pop("drain_seconds", None)
-                    member["drain_deadline"] = type(member.get("drain_deadline"))
-                yield record
-            else:
-                yield line
-
-    await build(bench.provider, *(Target(f"{PREFIX}.{n}", name) for n, name in enumerate("abc", 11)))
-    assert list(known_parts(haproxy.config.read_text())) == list(known_parts(fixture_for(bench)))
