@@ -150,6 +150,9 @@ components:
           properties:
             port: {type: integer, minimum: 1, maximum: 65535}
             path: {type: string}
+            protocol:
+              type: string
+              description: In replies only. What an attached pool's check speaks if not HTTP or TCP, such as HTTPS.
         sourceRanges:
           type: array
           description: CIDRs that may connect. Empty means anywhere.
@@ -177,6 +180,19 @@ components:
                   ip: {type: string}
                   ipMode: {type: string, enum: [VIP, Proxy]}
                   hostname: {type: string}
+            passthrough:
+              type: boolean
+              description: Packets reach the nodes still addressed to `ingress`.
+            blindCheck:
+              type: boolean
+              description: The check cannot tell which nodes have a Local Service's pods, so lbsync adds only those.
+            hazards:
+              type: object
+              maxProperties: 10
+              additionalProperties: {type: string}
+              description: >-
+                Why writing to this attached pool would harm others, as a sentence under a short name. lbsync
+                attaches only if `lbsync.io/attach-despite` lists each name, and never empties the pool.
             backends: {type: array, nullable: true, maxItems: 50000, items: {$ref: "#/components/schemas/Backend"}}
     Backend:
       type: object

@@ -57,6 +57,8 @@ class MockBalancer(Struct, kw_only=True, forbid_unknown_fields=True):
     health: dict[str, Health] = {}
     """By address or node name."""
     passthrough: bool = False
+    blind_check: bool = False
+    hazards: dict[str, str] = {}
 
 
 class Call(Struct, frozen=True):
@@ -161,6 +163,8 @@ class MockProvider(Provider):
             target_limit=self.target_limit,
             health_checks=[balancer.health_check] if balancer.health_check else [],
             passthrough=balancer.passthrough,
+            blind_check=balancer.blind_check,
+            hazards=balancer.hazards,
             health={
                 address: health
                 for address, node in balancer.targets.items()

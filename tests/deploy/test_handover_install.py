@@ -43,7 +43,7 @@ class ChartSite(Site):
             namespace("probe"),
             *(objects.worker(f"system{n}", f"10.2.0.{n}", labels={"pool": "system"}) for n in (1, 2)),
         )
-        options = {"url": self.hook.url, "health-poll": "200ms", "notice-time": "1s"}
+        options = {"url": self.hook.url, "health-poll": "200ms", "notice-time": "1s", "stop-time": "0s"}
         values = {
             "provider": {"name": "webhook", "options": options},
             "settings": {"local-removal-delay": "0s", "leader-elect-retry-period": "200ms"},

@@ -91,7 +91,10 @@ class Site(AsyncExitStack):
 
     async def launch(self, *flags, kubeconfig=None, port=None):
         usual = (
-            *provider_flags("webhook", {"url": self.hook.url, "health-poll": "200ms", "notice-time": "5s"}),
+            *provider_flags(
+                "webhook",
+                {"url": self.hook.url, "health-poll": "200ms", "notice-time": "5s", "stop-time": "0s"},
+            ),
             *("--cluster-name=lab", "--local-removal-delay=5m", f"--handover-secrets={self.secrets}"),
             f"--handover-address=127.0.0.1:{port or self.port}",
         )

@@ -35,7 +35,7 @@ class WebhookServer:
         self._port = free_port()
         self._tls = tls
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._port}"
-        self.flags = provider_flags("webhook", {"url": self.url})
+        self.flags = provider_flags("webhook", {"url": self.url, "stop-time": "0s"})
         self.app = web.Application()
         for path in ("/v1/balancers", "/v1/balancers/{id}", "/v1/balancers/{id}/backends"):
             self.app.router.add_route("*", path, self._handle)

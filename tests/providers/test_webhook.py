@@ -210,12 +210,28 @@ def test_options_declare_the_timing():
             can.start_seconds,
             can.notice_seconds,
             can.stop_seconds,
+            can.read_lag,
             can.traffic_before_check,
+            can.fails_open,
         )
 
-    assert timing({}) == (1, 20, 20, 0, False)
+    assert timing({}) == (1, 20, 20, 20, 5, False, False)
     times = {"health-poll": "0s", "start-time": "1m", "notice-time": "3s", "stop-time": "4s"}
-    assert timing(times | {"traffic-before-check": "true"}) == (None, 60, 3, 4, True)
+    traits = {"read-lag": "0s", "traffic-before-check": "true", "fails-open": "true"}
+    assert timing(times | traits) == (None, 60, 3, 4, 0, True, True)
+
+
+async def test_a_pool_may_say_how_it_differs_from_the_usual(hook, connect):
+    hook.add_pool("pool")
+    hook.find("pool").update(
+        healthCheck={"port": 443, "path": "/up", "protocol": "HTTPS"},
+        passthrough=True,
+        blindCheck=True,
+        hazards={"shared-pool": "Others\nuse it."},
+    )
+    found = await connect(hook.url).observe(replace(SPEC, attach="pool"))
+    assert found.health_checks == [HealthCheck(443, "/up", "HTTPS")]
+    assert found.passthrough and found.blind_check and found.hazards == {"shared-pool": "Others use it."}
 
 
 @pytest.mark.parametrize("packed", [False, True])

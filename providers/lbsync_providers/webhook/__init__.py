@@ -21,7 +21,7 @@ from lbsync.provider import (
     TargetRejected,
 )
 from lbsync_providers._kit.annotations import PROXY_PROTOCOL, proxy_version
-from lbsync_providers._kit.errors import unless_refused
+from lbsync_providers._kit.errors import one_line, unless_refused
 from lbsync_providers._kit.membership import canonical_address
 from lbsync_providers.webhook import wire
 from lbsync_providers.webhook.client import Client, NotFound, Rejected, balancer_path, decode
@@ -30,7 +30,7 @@ __all__ = ["WebhookProvider"]
 
 _OPTIONS = (
     "url", "token-file", "ca-file", "max-reply-mib", "health-poll", "start-time", "notice-time", "stop-time",
-    "traffic-before-check", "proxy-protocol",
+    "read-lag", "traffic-before-check", "fails-open", "proxy-protocol",
 )  # fmt: skip
 _HEALTH = {"healthy": Health.HEALTHY, "unhealthy": Health.UNHEALTHY}
 
@@ -55,7 +55,9 @@ class WebhookProvider(Provider):
             health_poll=given.duration("health-poll", "1s") or None,
             start_seconds=given.duration("start-time", "20s"),
             notice_seconds=given.duration("notice-time", "20s"),
-            stop_seconds=given.duration("stop-time", "0s"),
+            stop_seconds=given.duration("stop-time", "20s"),
+            read_lag=given.duration("read-lag", "5s"),
+            fails_open=given.flag("fails-open", False),
             traffic_before_check=given.flag("traffic-before-check", False),
             proxy_protocol=proxy_protocol,
             annotation_prefixes=(PROXY_PROTOCOL,) if proxy_protocol else (),
@@ -98,6 +100,9 @@ class WebhookProvider(Provider):
         if _is_owned_by(found, owner) if found else owner.identity in self._written:
             with suppress(NotFound):
                 await self._client.request("DELETE", balancer_path(owner.uid))
+        self.forget(owner)
+
+    def forget(self, owner: Owner) -> None:
         self._written.discard(owner.identity)
 
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
@@ -140,8 +145,11 @@ def _balancer(found: wire.Balancer, spec: BalancerSpec) -> Balancer:
         ingress=[Ingress(ip=e.ip, hostname=e.hostname, ip_mode=e.ip_mode) for e in found.ingress or ()],
         targets=active,
         draining=draining,
-        health_checks=[HealthCheck(check.port, check.path or "")] if check else [],
+        health_checks=[HealthCheck(check.port, check.path or "", check.protocol or "HTTP")] if check else [],
         health=health,
+        passthrough=bool(found.passthrough),
+        blind_check=bool(found.blind_check),
+        hazards={one_line(name): one_line(why) for name, why in (found.hazards or {}).items()},
     )
 
 

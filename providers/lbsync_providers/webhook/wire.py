@@ -26,6 +26,7 @@ class Listener(_Wire, frozen=True):
 class HealthCheck(_Wire, frozen=True):
     port: int
     path: str | None = None
+    protocol: str | None = None
 
 
 class Ingress(_Wire, frozen=True):
@@ -65,6 +66,9 @@ class Balancer(Summary, frozen=True, kw_only=True):
     session_affinity: str | None = None
     proxy_protocol: str | None = None
     ingress: Annotated[list[Ingress], Meta(max_length=100)] | None = None
+    passthrough: bool | None = None
+    blind_check: bool | None = None
+    hazards: Annotated[dict[str, str], Meta(max_length=10)] | None = None
 
 
 class Listing(_Wire, frozen=True):
