@@ -54,6 +54,7 @@ class HAProxyProvider(Provider):
         load_balancer_ip=True,
         drain_poll=0.5,
         health_poll=0.5,
+        idle_poll=1,
         read_lag=0,
         drains_at_once=True,
         proxy_protocol=True,
