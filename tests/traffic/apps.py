@@ -10,6 +10,7 @@ _NAMES = {
     "cluster": (81, "Deployment"),
     "daemon": (82, "DaemonSet"),
     "stateful": (83, "StatefulSet"),
+    "argo": (84, "ReplicaSet"),
 }
 
 

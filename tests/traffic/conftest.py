@@ -8,21 +8,27 @@ from tests.traffic.scenarios import SCENARIOS
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """Runs a scenario under a variant, and returns its outcome. A file's tests share a cluster."""
+def runner(tmp_path_factory):
+    """A file's tests share a cluster."""
     if reason := why_unavailable():
         pytest.skip(reason)
     with Runner(tmp_path_factory.mktemp("traffic")) as runner:
+        yield runner
 
-        def run(name, variant):
-            outcome = runner.run(name, variant)
-            print(Path(outcome.folder, "timeline.log").read_text())
-            print(f"The client was at most {outcome.longest_stall:.1f} s late.")
-            assert not outcome.problems, "\n".join(outcome.problems)
-            assert outcome.requests >= 200 and outcome.held > 0
-            return outcome
 
-        yield run
+@pytest.fixture
+def run(runner):
+    """Runs a scenario under a variant, and returns its outcome."""
+
+    def run(name, variant):
+        outcome = runner.run(name, variant)
+        print(Path(outcome.folder, "timeline.log").read_text())
+        print(f"The client was at most {outcome.longest_stall:.1f} s late.")
+        assert not outcome.problems, "\n".join(outcome.problems)
+        assert outcome.requests >= 200 and outcome.held > 0
+        return outcome
+
+    return run
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Follows a namespace's pods and endpoints, and notes each change in the timeline."""
 
 import asyncio
-import time
 
 from lbsync.core.handover.marks import HandoverNames, read_mark
 from tests.lab.nodes.fleet import is_ready
@@ -20,8 +19,6 @@ class Observer:
     def __init__(self, cluster, namespace, note):
         self.ended = set()
         """The names of the pods that have been told to stop."""
-        self.unserved_at = []
-        """When an EndpointSlice changed, and had no ready endpoint."""
         self.phases = set()
         """Those that any pod's mark has shown."""
         self.on_phase = lambda phase: None
@@ -47,8 +44,6 @@ class Observer:
     async def _follow_slices(self):
         async for _, piece in self._cluster.watch("EndpointSlice", self._namespace):
             endpoints = piece["endpoints"] or ()
-            if not any(each["conditions"]["ready"] for each in endpoints):
-                self.unserved_at.append(time.time())
             self._say(f"slice {piece['metadata']['name']}", ", ".join(sorted(map(_describe, endpoints))))
 
     def _say(self, subject, state):

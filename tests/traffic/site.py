@@ -5,6 +5,7 @@ import json
 import math
 import time
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
 
 from tests.lab.cluster import WEBHOOK_KINDS, path
 from tests.lab.command import Kubectl, lbsync
@@ -27,6 +28,14 @@ async def until(check):
     return await eventually(check, PATIENCE, interval=0.25)
 
 
+async def until_none(find):
+    async def none():
+        assert not (found := await find()), found
+        return True
+
+    await until(none)
+
+
 class Site:
     """An async context manager."""
 
@@ -40,7 +49,7 @@ class Site:
         self.timeline = Timeline()
         self.note = self.timeline.note
         self.observer = Observer(cluster, namespace, self.note)
-        self.load = None
+        self.load = self.restart_lbsync = None
         self.began = self._finished = None
         self.stack = AsyncExitStack()
         self.flags = [] if variant.fixed else [f"--rules={variant.rules}"]
@@ -76,6 +85,7 @@ class Site:
         if self.variant.handover or not self.variant.fixed:
             flags = [*flags, *await self.set_up_handover(front, hold_nodes), f"--leader-elect={replicas > 1}"]
             await asyncio.gather(*(self.start_lbsync(balancer, *flags, webhook=each) for each in webhooks))
+            self.restart_lbsync = partial(self.start_lbsync, balancer, *flags, webhook=webhooks[0])
             await self.handover_works(hold_nodes)
         await self.start_load(VIRTUAL_IP, hold)
 
@@ -162,13 +172,15 @@ class Site:
 
     # Acting
 
-    async def kubectl(self, *arguments, namespace=None):
-        self.note(f"kubectl {' '.join(map(str, arguments))}")
+    async def kubectl(self, *arguments, namespace=None, quiet=False):
+        if not quiet:
+            self.note(f"kubectl {' '.join(map(str, arguments))}")
         scope = f"--namespace={self.namespace if namespace is None else namespace}"
         process = Kubectl(self.cluster.kubeconfig, self.folder, scope, *arguments)
         self.stack.callback(process.kill)
         output = await process.succeeds(PATIENCE)
-        self.note(f"kubectl {arguments[0]} has returned:\n{output.rstrip()}")
+        if not quiet:
+            self.note(f"kubectl {arguments[0]} has returned:\n{output.rstrip()}")
         return output
 
     async def drain(self, node):
@@ -218,7 +230,7 @@ class Site:
         async def remaining():
             return uids & await self.uids(app)
 
-        await until(lambda: _is_empty(remaining()))
+        await until_none(remaining)
 
     async def hosts(self, app):
         return sorted({pod["spec"]["nodeName"] for pod in await self.pods(app) if is_ready(pod)})
@@ -232,11 +244,14 @@ class Site:
         """The nodes that get new connections."""
         return sorted(node for node, state in (await self.states(app, balancer)).items() if state == "UP")
 
-    async def settle(self):
+    async def recovered(self):
         """Waits until nothing is left over, and each pool is as the pods and nodes now call for."""
-        self._finished = time.time()
-        await until(lambda: _is_empty(leftovers(self.cluster, self.namespace)))
+        await until_none(lambda: leftovers(self.cluster, self.namespace))
         await until(self._pools_are_settled)
+
+    async def settle(self):
+        self._finished = time.time()
+        await self.recovered()
         await self.watch(1)
 
     async def outcome(self, problems):
@@ -312,9 +327,4 @@ class Site:
             await asyncio.gather(*(self.cluster.purge("Pod", pod["metadata"]) for pod in pods))
             return pods
 
-        await until(lambda: _is_empty(remaining()))
-
-
-async def _is_empty(reading):
-    assert not (found := await reading), found
-    return True
+        await until_none(remaining)

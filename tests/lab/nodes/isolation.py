@@ -31,6 +31,8 @@ def furnish():
     _run("mount", "-t", "cgroup2", "-o", "ro", "none", "/sys/fs/cgroup")
     for folder in ("/run", "/dev/shm"):
         _run("mount", "-t", "tmpfs", "none", folder)
+    if os.path.exists("/etc/resolv.conf"):  # its servers are out of reach, and asking would only hang
+        _run("mount", "--bind", os.devnull, "/etc/resolv.conf")
 
 
 def _run(*command):

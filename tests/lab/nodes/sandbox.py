@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.lab.binaries import CACHE, VERSION_VARIABLE, binary
 from tests.lab.debian import unpacked
+from tests.lab.nodes import lbsync_image
 from tests.lab.nodes.images import pause_program
 from tests.lab.nodes.isolation import isolated
 
@@ -17,6 +18,7 @@ ROOT = Path(__file__).parents[3]
 # A starved kube-proxy or client would look like a fault of lbsync's, so the lab goes before other work.
 _NICENESS = "-10"
 _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_PASSED_ON = (VERSION_VARIABLE, lbsync_image.VARIABLE, "KUBEBUILDER_ASSETS")
 _FETCHED = ("cnitool", "etcd", "helm", "kube-apiserver", "kubectl", "kubelet", "runc")
 _DEBIAN_PACKAGES = {
     "conntrack": "conntrack",
@@ -53,7 +55,7 @@ def start(module, folder, *arguments, **streams):
         "TMPDIR": "/dev/shm",
         "XDG_CACHE_HOME": str(CACHE.parent),
         "PYTHONPATH": str(ROOT),
-        **{name: os.environ[name] for name in (VERSION_VARIABLE, "KUBEBUILDER_ASSETS") if name in os.environ},
+        **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
     }
     command = ["env", f"--chdir={folder}", sys.executable, "-m", module, folder, *arguments]
     readable = ROOT, CACHE, sys.prefix, sys.base_prefix, *programs

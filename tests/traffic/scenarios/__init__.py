@@ -1,11 +1,10 @@
 """The scenarios. Each module is one table, and each docstring the title of a row."""
 
-from tests.traffic.scenarios import faults, handover, health, imitations, pair, passthrough, rules, workloads
+from importlib import import_module
+
 from tests.traffic.scenarios.base import SCENARIOS
 
-GROUPS = {
-    module.__name__.rpartition(".")[2]: module.__doc__
-    for module in (workloads, handover, imitations, health, pair, passthrough, rules, faults)
-}
+_MODULES = "workloads handover imitations argo kills chart health pair passthrough rules faults"
+GROUPS = {name: import_module(f"{__name__}.{name}").__doc__ for name in _MODULES.split()}
 
 __all__ = ["GROUPS", "SCENARIOS"]

@@ -23,7 +23,7 @@ async def kill_and_reload(site):
     await site.cluster.cordon("b")
     await site.cluster.delete("Service", "other", site.namespace)
     await site.watch(1)
-    await site.start_lbsync(balancer)
+    await site.restart_lbsync()
     await becomes(lambda: site.cluster.get("Service", "other", site.namespace), None, PATIENCE)
     await becomes(lambda: site.serving("cluster"), ["a", "c"], PATIENCE)
     assert await balancer.haproxy.reloads() == reloads + 2

@@ -3,7 +3,6 @@
 import asyncio
 
 from tests.traffic.apps import App
-from tests.traffic.leftovers import marks
 from tests.traffic.scenarios.base import EITHER, scenario
 from tests.traffic.scenarios.workloads import roll
 from tests.traffic.site import until
@@ -78,39 +77,3 @@ async def replace_every_node(site):
         await site.drain(old)
         await site.power_off(old)
         await site.cluster.delete("Node", old)
-
-
-async def kill_the_leader_when(site, moment):
-    await site.build(App("local"), first="a", replicas=2)
-    controllers = site.balancers[0].controllers
-    (leader,) = [each for each in controllers if await each.metric("lbsync_leader")]
-
-    async def kill():
-        await until(moment)
-        assert not draining.done(), "the drain was over before the leader was killed"
-        site.note("kill -9 of the leader")
-        leader.kill()
-
-    draining = asyncio.create_task(site.drain("a"))
-    await asyncio.gather(draining, kill())
-
-
-@scenario("owned")
-async def leader_killed_in_surge(site):
-    """`kill -9` of the leader while a drain waits for the replacement"""
-
-    async def has_surged():
-        pods = await site.pods("local")
-        return len(pods) == 2 and any(map(marks, pods))
-
-    await kill_the_leader_when(site, has_surged)
-
-
-@scenario("owned")
-async def leader_killed_in_drain(site):
-    """`kill -9` of the leader while the old node's connections end"""
-
-    async def has_left():
-        return "a" not in await site.serving("local")
-
-    await kill_the_leader_when(site, has_left)
