@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/lbsync
+CHART_IMAGE = lbsync:$(shell sed -n 's/^version = "\(.*\)"$$/\1/p' pyproject.toml)
 export AWS_EC2_METADATA_DISABLED := true
 # Many images set this, and then every process that a test starts compiles lbsync again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint traffic simulate haproxy-versions bench reference manifests image
+.PHONY: help demo test test-lab test-oldest test-image lint traffic simulate haproxy-versions bench reference manifests image
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 18
@@ -12,8 +14,19 @@ help: ## List the targets
 demo: .venv/.lab ## Watch a cordon, and a held kubectl drain, on a throwaway API server
 	@$(BIN)/python -m examples.demo
 
-test: .venv/.dev ## Run every test; the traffic tests need root
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_FLAGS)
+test: .venv/.dev ## Run the quick tests, which need no root and nothing but pip's packages
+	$(BIN)/pytest -m 'not lab' --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
+
+test-lab: .venv/.dev ## Run the other tests, on real API servers, kubelets and HAProxy; needs root
+	$(BIN)/pytest -m lab --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+
+test-oldest: .venv/.dev ## Run the end-to-end tests on Kubernetes 1.29.4
+	LBSYNC_TEST_KUBERNETES=1.29.4 $(BIN)/pytest --numprocesses 3 --dist loadfile tests/e2e $(PYTEST_FLAGS)
+
+test-image: .venv/.dev image ## Run the chart's test on the Dockerfile's image; needs root
+	mkdir -p $(CACHE) && rm -f $(CACHE)/image.tar
+	STORAGE_DRIVER=$${STORAGE_DRIVER:-vfs} buildah push --quiet $(CHART_IMAGE) docker-archive:$(CACHE)/image.tar:$(CHART_IMAGE)
+	LBSYNC_TEST_IMAGE=$(CACHE)/image.tar $(BIN)/python -m tests.traffic.compare --only chart
 
 lint: .venv/.dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

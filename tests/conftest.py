@@ -10,6 +10,8 @@ from tests.lab.command import Controller
 from tests.lab.control_plane import ControlPlane
 from tests.lab.webhook import WebhookServer
 
+pytest_plugins = ["tests.tiers"]
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 # The clouds' SDKs make a large heap, and walking it often takes up to a fifth of a test's CPU time.

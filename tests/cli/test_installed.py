@@ -50,6 +50,7 @@ def test_a_missing_extra_says_how_to_get_it(installed, extra):
     assert result.returncode == 2 and result.stderr.endswith(f"pip install '.[{extra}]'\n")
 
 
+@pytest.mark.lab
 def test_the_kubectl_plugin(installed):
     helped = run(binary("kubectl"), "lbsync", "preflight", "--help", PATH=str(installed)).stdout
     assert helped.startswith("Usage: kubectl lbsync preflight") and "Examples:" in helped

@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from scripts.render_manifests import CHART, DEPLOY
-from tests.lab.binaries import CACHE, binary, cached
+from tests.lab.binaries import CACHE, binary
 from tests.lab.command import LBSYNC
+from tests.lab.debian import unpacked
 from tests.lab.processes import isolated_env
 
 ROOT = DEPLOY.parent
@@ -51,15 +52,8 @@ def container(deployment):
 
 def promtool():
     """conda-forge's Prometheus lacks it. Debian's is unpacked, since installing it would start a server."""
-    if found := shutil.which("promtool"):
-        return found
     if not shutil.which("apt-get"):
-        pytest.skip("promtool is not on the PATH")
-    with cached("promtool") as (folder, complete):
-        if not complete:
-            folder.mkdir(exist_ok=True)
-            split_off = run("apt-get", "download", "promtool", cwd=folder, check=False).returncode == 0
-            if not split_off:
-                run("apt-get", "download", "prometheus", cwd=folder)
-            run("dpkg-deb", "--extract", *folder.glob("*.deb"), folder)
+        pytest.skip("promtool comes from Debian or Ubuntu, through apt")
+    split_off = run("apt-cache", "show", "promtool", check=False).stdout
+    folder = unpacked("promtool" if split_off else "prometheus")
     return folder / "usr" / "bin" / "promtool"

@@ -8,7 +8,7 @@ import sys
 from tests.lab.binaries import cached
 
 # A point release drops the exact version from the archive, but keeps the upstream one.
-_VERSIONS = {"bookworm": {"containerd": "1.6.20", "nginx": "1.22.1"}}
+_VERSIONS = {"bookworm": {"containerd": "1.6.20", "nginx": "1.22.1", "prometheus": "2.42.0"}}
 
 
 def unpacked(package):

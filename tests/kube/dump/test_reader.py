@@ -80,6 +80,7 @@ def outcome(read, data):
         return None
 
 
+@pytest.mark.lab
 def test_yaml_is_read_as_kubectl_reads_it(read):
     words = [
         "yes",

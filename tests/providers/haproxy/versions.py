@@ -13,8 +13,9 @@ from pathlib import Path
 from tests.lab.binaries import cached
 
 SUITES = {"2.6": "bookworm", "3.0": "trixie", "3.2": "sid"}
-"""The Debian release that has each version, oldest first."""
-NEWEST = list(SUITES)[-1]
+"""Where Debian has each version."""
+NEWEST = "3.0"
+"""Of those in a stable release, which never moves to another. CI runs no newer one."""
 VARIABLE = "LBSYNC_TEST_HAPROXY"
 """Names the HAProxy program that the tests run, in place of the one on the PATH."""
 TESTS = Path(__file__).parent
@@ -42,9 +43,9 @@ def program(version):
     return launcher
 
 
-def pytest_command(*arguments):
+def pytest_command(*paths):
     not_again = f"--ignore={TESTS / 'test_newest_version.py'}"
-    return [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", not_again, TESTS, *arguments]
+    return [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", not_again, *paths]
 
 
 def _unpack(suite, folder):
@@ -92,7 +93,7 @@ def main(versions):
     """Runs the provider's tests on the given versions, or on all."""
     if unknown := set(versions) - set(SUITES):
         sys.exit(f"Unknown HAProxy version {min(unknown)}; choose from {', '.join(SUITES)}")
-    command = pytest_command(*sorted(ROOT.glob("tests/e2e/test_haproxy*.py")))
+    command = pytest_command(TESTS, *sorted(ROOT.glob("tests/e2e/test_haproxy*.py")))
     failed = []
     for version in versions or SUITES:
         haproxy = program(version)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 
 import httpx
 
@@ -14,6 +15,7 @@ from tests.lab.binaries import cached
 from tests.lab.processes import Process, free_port
 
 VERSION = "19.0.0"
+_REQUIREMENTS = Path(__file__).with_name("octavia-requirements.txt")
 _CONFIG = """
 [DEFAULT]
 transport_url = fake://
@@ -74,9 +76,7 @@ def installed():
         if not complete:
             print(f"Installing Octavia {VERSION} into {prefix} (first run only)", file=sys.stderr)
             subprocess.run([sys.executable, "-m", "venv", "--clear", prefix], check=True)
-            subprocess.run(
-                [prefix / "bin/pip", "install", "-q", f"octavia=={VERSION}", "oslotest"], check=True
-            )
+            subprocess.run([prefix / "bin/pip", "install", "-q", "-r", _REQUIREMENTS], check=True)
         if not (prefix / "empty.db").exists():
             (prefix / "draft.db").unlink(missing_ok=True)
             subprocess.run([prefix / "bin/python", "-c", _MAKE_TABLES, prefix / "draft.db"], check=True)
