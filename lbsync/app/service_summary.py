@@ -61,8 +61,9 @@ class ServiceSummary(Struct, frozen=True):
     @property
     def none_healthy(self) -> bool:
         """The Service has working endpoints, and yet every member fails its check."""
-        pool = self.pool
-        return bool(pool and pool.failing and not pool.healthy + pool.unknown)
+        if self.plan:
+            return self.plan.targets.health_count.none_healthy and self.decision.has_working_endpoint()
+        return bool(self.pool and self.pool.failing and not self.pool.healthy + self.pool.unknown)
 
     @property
     def failing(self) -> tuple[str, ...]:
@@ -76,8 +77,7 @@ class ServiceSummary(Struct, frozen=True):
         """Whether the node is a member. None if that is not known."""
         if (ids := self.decision.members.ids) is None:
             return True if name in self.held or name in self.failing else None
-        targets = (self.decision.nodes.target(name, family) for family in self.service.families)
-        return any(target and target.id in ids for target in targets)
+        return bool(ids.having(self.decision.nodes.ids_of(name)))
 
     def way_out(self, name: str) -> str:
         """For a node that is held. A controller of a later release may know more guards."""
@@ -151,9 +151,11 @@ def summary_of_plan(
 ) -> ServiceSummary:
     if not (decision and plan.observed and plan.observed.balancer):
         return ServiceSummary(service, decision or decide(cluster, service.key), plan)
-    return ServiceSummary(
-        service, decision, plan, pool_status(decision, plan.observed, plan.targets, time.time())
-    )
+    nodes, targets = cluster.nodes, plan.targets
+    unwell = decision.failing_members() if decision.has_working_endpoint() else ()
+    failing = {each.node for target in unwell for each in nodes.sharing(target)}
+    pool = pool_status(plan.observed, nodes, targets.health_count, failing, targets.held, time.time())
+    return ServiceSummary(service, decision, plan, pool)
 
 
 def summary_of(cluster: ClusterState, service: Service, published: Published | None) -> ServiceSummary:

@@ -1,6 +1,5 @@
 """`lbsync doctor`."""
 
-import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -10,7 +9,7 @@ from lbsync.app.loading import Wanted, load
 from lbsync.app.loading.files import SURVEYED, Files
 from lbsync.app.snapshot import BASICS, Snapshot
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
-from lbsync.cli.output import paint, print_folded, print_json, print_notes, print_text, progress
+from lbsync.cli.output import paint, print_advice, print_folded, print_json, print_notes, print_text, progress
 from lbsync.core.model.selectors import parse_selector
 from lbsync.diagnose.doctor import Finding, Given, Report, examine
 from lbsync.diagnose.survey import Surveyed, is_balanced
@@ -21,7 +20,6 @@ from lbsync.util.phrases import join_first, plural, printable
 
 _MOST_OBJECTS = 10
 _MOST_OF_ONE_CHECK = {"error": 10, "warning": 3}
-_WITH_PATCH = re.compile(r"(.*:) (kubectl .*?) (-p '.*')")
 
 
 def doctor(
@@ -99,12 +97,7 @@ def _print_alike(findings: Sequence[Finding], show_all: bool) -> None:
         click.echo(f"{paint(first.severity)}  {first.check}")
         print_text(names, "  ")
     print_text(first.message, "  ")
-    if patch := _WITH_PATCH.fullmatch(first.fix):  # broken only where a shell takes it as one command
-        print_text(f"Fix: {patch[1]}", "  ")
-        click.echo(f"    {printable(patch[2])} \\")
-        print_text(patch[3], "      ")
-    else:
-        print_text(f"Fix: {first.fix}", "  ")
+    print_advice(f"Fix: {first.fix}", "  ")
     print()
 
 

@@ -1,7 +1,7 @@
 """`lbsync explain node/NAME`."""
 
 from lbsync.app.node_report import NodeReport
-from lbsync.cli.output import print_table, print_text
+from lbsync.cli.output import print_advice, print_table, print_text
 from lbsync.util.phrases import join_first, plural
 
 _MOST_ROWS = 4
@@ -26,4 +26,4 @@ def print_node(report: NodeReport, *, show_all: bool) -> None:
     if rest := sum(len(keys) for _, keys in groups[len(shown) :]):
         print_text(f"And {plural(rest, 'more Service')}; --all lists them.")
     for remedy in dict.fromkeys(remedy for (_, _, remedy), _ in shown if remedy):
-        print_text(f"Way out: {remedy}")
+        print_advice(f"Way out: {remedy}")

@@ -47,6 +47,17 @@ def print_text(text: str, indent: str = "") -> None:
     click.echo("\n".join(_wrap(printable(text), screen_width(), indent)))
 
 
+def print_advice(text: str, indent: str = "") -> None:
+    """A command that ends it gets its own lines, which a shell takes as one."""
+    prose, colon, command = text.partition(": kubectl ")
+    print_text(prose + colon[:1], indent)
+    if command:
+        start, flag, patch = command.partition(" -p '")
+        click.echo(f"{indent}  kubectl {printable(start)}" + (" \\" if patch else ""))
+        if patch:  # JSON may be broken at any space
+            print_text(flag.lstrip() + patch, f"{indent}    ")
+
+
 def is_long(rows: Sized) -> bool:
     return len(rows) > _FOLD_ABOVE
 

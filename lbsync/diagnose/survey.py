@@ -59,6 +59,10 @@ class Survey(Struct, kw_only=True):
     """None if neither the provider nor the controller has told them."""
     members: Mapping[str, Members] = {}
     """By Service, for the load balancers that were read."""
+    failing: Mapping[str, Sequence[str]] = {}
+    """By Service, the nodes that should pass their health checks, and do not."""
+    none_healthy: Collection[str] = ()
+    """The Services that have working endpoints, and no member that passes."""
     unchecked: list[str] = []
     """What could not be read and why, each as a sentence."""
 

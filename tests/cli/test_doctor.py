@@ -475,3 +475,20 @@ def test_a_slice_that_kube_proxy_ignores_is_no_second_host(doctor):
     other = endpoint_slice("web", "b", name="other") | {"ports": [{"name": "renamed", "port": 8080}]}
     report = doctor(*nodes("ab"), PROXY, FLANNEL, web(), endpoint_slice("web", "a"), other)
     assert summary(report) == [("warning", "single-node", "Service/default/web")]
+
+
+def test_every_node_is_excluded(doctor):
+    items = *nodes("ab", labels={EXCLUDE: ""}), PROXY, FLANNEL, service("web"), endpoint_slice("web", "a")
+    [finding] = doctor(*items)["findings"]
+    assert (finding["check"], finding["severity"]) == ("no-backends", "error")
+    assert EXCLUDE in finding["message"] and "--exclusion-label ignore" in finding["fix"]
+    assert not doctor(*items, flags=["--exclusion-label=ignore"])["findings"]
+
+
+@pytest.mark.parametrize(("ingress", "severity"), [([], "error"), ([{"ip": "203.0.113.1"}], "warning")])
+def test_a_service_that_the_controller_refuses(doctor, ingress, severity):
+    refused = {"type": "lbsync.io/Synced", "status": "False", "reason": "Refused", "message": "No UDP."}
+    status = {"conditions": [refused], "loadBalancer": {"ingress": ingress}}
+    [finding] = doctor(*nodes("ab"), PROXY, FLANNEL, service("web") | {"status": status})["findings"]
+    assert (finding["check"], finding["severity"]) == ("not-synced", severity)
+    assert "Refused: No UDP." in finding["message"]

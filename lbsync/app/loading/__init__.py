@@ -90,6 +90,8 @@ class Loader:
             scope=settings.scope,
             capabilities=session.read.provider.capabilities if session else controller.capabilities,
             members={each.service.key: each.decision.members for each in summaries if each.pool},
+            failing={each.service.key: each.failing for each in summaries},
+            none_healthy={each.service.key for each in summaries if each.none_healthy},
         )
         if wanted.survey:
             survey.namespaces = {name: Namespace() for name in wanted.survey.handover}

@@ -1,41 +1,38 @@
 """A load balancer by node names, since a command has no provider to tell what a target is."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from lbsync.app.published.document import MOST_NAMES, NodeSet, PoolStatus
 from lbsync.core.cluster.nodes import NodeTargets
-from lbsync.core.decide.decision import Decision
-from lbsync.core.model.balancer import Family, Health
+from lbsync.core.model.balancer import Family
+from lbsync.core.model.health import HealthCount
 from lbsync.core.model.target_set import Ids, TargetSet, shared
+from lbsync.core.plan.holds import Hold
 from lbsync.core.plan.observed import Observed
-from lbsync.core.plan.plan import TargetPlan
 
 
-def pool_status(decision: Decision, observed: Observed, plan: TargetPlan, read_at: float) -> PoolStatus:
-    count, failing = plan.health_count, tuple(sorted(_failing(decision)))
-    held = {observed.target(t, decision.nodes).node or t: str(hold) for t, hold in plan.held.items()}
+def pool_status(
+    observed: Observed,
+    nodes: NodeTargets,
+    count: HealthCount,
+    failing: Collection[str],
+    held: Mapping[str, Hold],
+    read_at: float,
+) -> PoolStatus:
+    """`failing` are nodes, and `held` is by target."""
     return PoolStatus(
         read_at=int(read_at),
-        members=len(observed.members) - len(plan.foreign),
+        members=count.healthy + count.unhealthy + count.unknown + count.unread,
         healthy=count.healthy,
         unknown=count.unknown + count.unread,
         failing=len(failing),
-        failing_nodes=failing,
+        failing_nodes=tuple(sorted(failing)),
         held=len(held),
-        held_nodes=held,
+        held_nodes={
+            observed.target(target, nodes).node or target: str(hold) for target, hold in held.items()
+        },
     )
-
-
-def _failing(decision: Decision) -> set[str]:
-    health, ids = decision.members.health, decision.members.ids or TargetSet()
-    if not decision.has_working_endpoint():
-        return set()
-    suspects: Iterable[str] = ids if health.usual is Health.UNHEALTHY else health.exceptions
-    if decision.service.local:
-        suspects = filter(ids.__contains__, decision.serving.working_hosts())
-    targets = (target for target in suspects if health.of(target) is Health.UNHEALTHY)
-    return {each.node for target in targets for each in decision.nodes.sharing(target)}
 
 
 def node_set(nodes: NodeTargets, families: tuple[Family, ...], members: TargetSet) -> NodeSet | None:

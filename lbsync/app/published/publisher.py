@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from lbsync.app.published.config_map import write_config_map
 from lbsync.app.published.document import HEARTBEAT, TIMES, VERSION, NodeSet, Published, encode
 from lbsync.app.published.pools import node_set, pool_status
-from lbsync.engine.services.evaluate import evaluate_targets
 from lbsync.engine.wiring import Engine
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiWriter
@@ -52,19 +51,19 @@ def describe(settings: Settings, engine: Engine | None) -> Published:
     read, pools = engine.read, {}
     places: dict[NodeSet, int] = {}
     sets: dict[object, NodeSet | None] = {}
-    for state in read.store.by_key.values():
-        if not (state.cache.observed and state.cache.observed.balancer):
+    for key, reading in engine.readings:
+        if not ((observed := reading.observed) and observed.balancer):
             continue
-        plan, decision, observed = evaluate_targets(state, read, state.cache.observed, explained=0)
-        service, members = state.service, observed.members
-        alike = service.families, members.base, members.plus, members.minus
+        families, members = read.cluster.followed[key].service.families, observed.members
+        alike = families, members.base, members.plus, members.minus
         if alike not in sets:
-            sets[alike] = node_set(read.cluster.nodes, service.families, members)
+            sets[alike] = node_set(read.cluster.nodes, families, members)
         nodes = sets[alike]
-        pools[service.key] = replace(
-            pool_status(decision, observed, plan, now - (read.clock() - observed.read_at)),
-            node_set=places.setdefault(nodes, len(places)) if nodes else None,
+        read_at = now - (read.clock() - observed.read_at)
+        pool = pool_status(
+            observed, read.cluster.nodes, reading.count, reading.failing, reading.held, read_at
         )
+        pools[key] = replace(pool, node_set=places.setdefault(nodes, len(places)) if nodes else None)
     times = {name: getattr(read.provider.capabilities, name) for name in TIMES}
     return replace(
         document, provider=settings.provider or "", times=times, pools=pools, node_sets=tuple(places)

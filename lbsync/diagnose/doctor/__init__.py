@@ -1,4 +1,4 @@
-"""Causes of lost traffic. See docs/doctor.md."""
+"""Causes of lost traffic. See docs/commands.md."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -13,7 +13,7 @@ from lbsync.diagnose.doctor.daemons import NodeAgents
 from lbsync.diagnose.doctor.disruption import check_eviction_time, check_timing, check_webhook, check_zones
 from lbsync.diagnose.doctor.health import check_default_health_check, check_exclusion_labels, check_members
 from lbsync.diagnose.doctor.report import Finding, Report
-from lbsync.diagnose.doctor.services import check_annotations, check_backends
+from lbsync.diagnose.doctor.services import check_annotations, check_backends, check_condition
 from lbsync.diagnose.survey import Survey, is_balanced
 from lbsync.util.phrases import join_first
 
@@ -56,7 +56,8 @@ def examine(cluster: ClusterState, services: Sequence[Service], survey: Survey, 
         report.findings.extend(check_annotations(service))
     for decision in decisions:
         report.findings.extend(check_backends(decision, cluster.slices_of(decision.service.key)))
-        report.findings.extend(check_members(decision, survey))
+        report.findings.extend(check_members(decision.service, survey))
+        report.findings.extend(check_condition(decision.service))
         report.findings.extend(check_zones(decision, cross_zone=given.cross_zone))
     report.findings.extend(check_exclusion_labels(nodes))
     report.findings.extend(check_webhook(survey))

@@ -1,6 +1,7 @@
 """The checks of health: can the load balancer's check pass, and does it?"""
 
 from collections.abc import Iterator, Sequence
+from shlex import quote
 
 from lbsync.core.cluster.node_rules import EXCLUDE_LABEL, has_exclusion_label
 from lbsync.core.decide.checks import describe_check
@@ -8,8 +9,9 @@ from lbsync.core.decide.decision import Decision
 from lbsync.core.decide.scope import Scope
 from lbsync.core.decide.spec import spec_for
 from lbsync.core.model.balancer import Health
-from lbsync.core.model.objects import Node
+from lbsync.core.model.objects import Node, Service
 from lbsync.diagnose.doctor.report import Finding, Report, about
+from lbsync.diagnose.remedies import FAILING_REMEDY
 from lbsync.diagnose.survey import Survey
 from lbsync.util.phrases import join_first
 
@@ -17,25 +19,21 @@ _USUAL_PORT = Scope().kube_proxy_port
 _WAY_OUT = "--health-check node-port"
 
 
-def check_members(decision: Decision, survey: Survey) -> Iterator[Finding]:
-    """On a Local Service, a node with no pod fails the check by design."""
-    service, health = decision.service, decision.members.health
-    if not health.reported or not decision.has_working_endpoint():
-        return
-    expected = decision.serving.working_hosts() if service.local else decision.members.ids or ()
-    members = {target for target in expected if decision.members.has(target)}
-    failing = {target for target in members if health.of(target) is Health.UNHEALTHY}
-    if not failing:
+def check_members(service: Service, survey: Survey) -> Iterator[Finding]:
+    if not (service.key in survey.none_healthy or survey.failing.get(service.key)):
         return
     check = describe_check(spec_for(survey.scope, service, None, survey.timing).health_check)
-    fix = "Check that a firewall lets the load balancer reach that port, and that kube-proxy answers on it."
-    if failing == members:
-        fix += "" if service.local else f" Where nothing does, run the controller with {_WAY_OUT}."
+    if service.key in survey.none_healthy:
+        fix = FAILING_REMEDY + (
+            "" if service.local else f" Where nothing answers, run the controller with {_WAY_OUT}."
+        )
         message = f"It has working endpoints, but no member passes {check}."
         yield about(service, "no-healthy-backends", "error", message, fix)
-    elif names := sorted({each.node for target in failing for each in decision.nodes.sharing(target)}):
-        message = f"These members should get traffic, but fail {check}: {join_first(names)}."
-        yield about(service, "unhealthy-backends", "warning", message, fix)
+    else:
+        message = (
+            f"These members should get traffic, but fail {check}: {join_first(survey.failing[service.key])}."
+        )
+        yield about(service, "unhealthy-backends", "warning", message, FAILING_REMEDY)
 
 
 def check_default_health_check(
@@ -66,7 +64,8 @@ def check_exclusion_labels(nodes: Sequence[Node]) -> Iterator[Finding]:
     )
     for node in nodes:
         if EXCLUDE_LABEL in node.labels and not has_exclusion_label(node):
-            fix = f"Remove the label: kubectl label node NAME {EXCLUDE_LABEL}-"
+            selector = quote(f"{EXCLUDE_LABEL}={node.labels[EXCLUDE_LABEL]}")
+            fix = f"Remove the label: kubectl label nodes -l {selector} {EXCLUDE_LABEL}-"
             yield Finding("exclusion-label", "warning", f"Node/{node.name}", message, fix)
 
 

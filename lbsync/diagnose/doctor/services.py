@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from lbsync.core.cluster.node_rules import EXCLUDE_LABEL, Reason
 from lbsync.core.decide.decision import Decision
 from lbsync.core.decide.explain import stranded_message
 from lbsync.core.model.annotations import ATTACH, read_options
-from lbsync.core.model.objects import Service, Slice
+from lbsync.core.model.objects import SYNCED, Service, Slice
 from lbsync.diagnose.doctor.report import Finding, about
 from lbsync.diagnose.endpoints import distinct, endpoints_by_port
 from lbsync.diagnose.remedies import way_back
@@ -40,6 +41,26 @@ def check_backends(decision: Decision, slices: Iterable[Slice]) -> Iterator[Find
         message = f"Every working endpoint of this Local Service is on one node, {working[0]}."
         fix = "Run two or more replicas, spread over nodes with topologySpreadConstraints."
         yield about(service, "single-node", "warning", message, fix)
-    if not decision.targets and not read_options(service.annotations).allow_empty:
-        fix = f"Make a node eligible; to see what keeps each out, run: lbsync explain {service.key}"
-        yield about(service, "no-backends", "warning", "No node is eligible as a backend.", fix)
+    if not (decision.targets or decision.awaits_hosts or decision.options.allow_empty):
+        yield about(service, "no-backends", "error", *_why_no_backends(decision))
+
+
+def check_condition(service: Service) -> Iterator[Finding]:
+    """With no address it serves nobody. With one, its load balancer works but may fall behind."""
+    synced = service.condition(SYNCED)
+    if synced and synced.status == "False":
+        lacks_address = service.type == "LoadBalancer" and not service.ingress
+        state = "It has no address" if lacks_address else "It is not synced"
+        message = f"{state}. {synced.reason}: {synced.message}"
+        describe = f"kubectl -n {service.namespace} describe service {service.name}"
+        fix = f"Mend what that names. Its Events say more: {describe}"
+        yield about(service, "not-synced", "error" if lacks_address else "warning", message, fix)
+
+
+def _why_no_backends(decision: Decision) -> tuple[str, str]:
+    nodes = decision.nodes.by_name
+    if nodes and all(decision.verdict(name).reason is Reason.EXCLUDED for name in nodes):
+        fix = "Remove it from some nodes, or run the controller with --exclusion-label ignore."
+        return f"Every node has the label {EXCLUDE_LABEL}, so none is a backend.", fix
+    fix = f"Make a node eligible; to see what keeps each out, run: lbsync explain {decision.service.key}"
+    return "No node is eligible as a backend.", fix
