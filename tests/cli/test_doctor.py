@@ -257,7 +257,7 @@ def test_local_services(doctor):
 )
 def test_service_warnings(doctor, item, check, words):
     report = doctor(*CLUSTER, PROXY, FLANNEL, item)
-    assert summary(report) == [("warning", check, "Service/default/s")]
+    assert summary(report) == [("error" if check == "no-backends" else "warning", check, "Service/default/s")]
     assert words in report["findings"][0]["message"]
 
 

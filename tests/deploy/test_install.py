@@ -222,11 +222,11 @@ async def test_the_way_out_of_a_stuck_finalizer(site, cluster, run_controller, h
     hook.before = protected
     await cluster.delete("Service", "web", "shop")
     warnings = "kubectl get events -A --field-selector source=lbsync,type=Warning"
-    assert warnings in (ROOT / "docs" / "alerts.md").read_text()
+    assert warnings in (ROOT / "docs" / "troubleshooting.md").read_text()
     await eventually(lambda: cluster.events("web", "DeleteFailed"))
     assert "Protected" in await site.shell(warnings)
 
-    await site.shell(manual("A stuck finalizer"))
+    await site.shell(manual("A stuck finalizer", "troubleshooting.md"))
     assert await cluster.get("Service", "web", "shop") is None
     await eventually(lambda: controller.records("balancer.orphaned"))
     assert hook.members("web") == {"a"}

@@ -6,6 +6,8 @@ import re
 import pytest
 import yaml
 
+from lbsync.core.handover.reasons import WARNINGS
+from lbsync.core.model.events import EventReason
 from lbsync.core.plan.holds import Hold
 from lbsync.core.plan.status import State
 from lbsync.engine.handover.metrics import HandoverMetrics
@@ -35,25 +37,26 @@ HEALTHY = {
     CALLS % "throttled": "0+1x90",
     **{LATENCY % bound: RISING for bound in ("60.0", "300.0", "+Inf")},
 }
+STATE = 'lbsync_services{state="%s"}'
 CAUSES = {
-    "LbsyncNoLeader": {"lbsync_leader{}": "0x90"},
-    "LbsyncNoHealthyBackends": {"lbsync_no_healthy_backends{}": LEVEL},
-    "LbsyncWatchStale": {'lbsync_watch_stale{resource="nodes"}': LEVEL},
-    "LbsyncStrandedEndpoints": {"lbsync_stranded_endpoints{}": LEVEL},
-    "LbsyncSyncFailing": {'lbsync_services{state="failing"}': LEVEL},
-    "LbsyncServiceFrozen": {'lbsync_services{state="frozen"}': LEVEL},
-    "LbsyncServiceRefused": {'lbsync_services{state="refused"}': LEVEL},
-    "LbsyncServiceHeld": {'lbsync_services{state="held"}': LEVEL},
-    "LbsyncRemovalHeld": {HELD % Hold.WOULD_EMPTY: LEVEL},
-    "LbsyncProviderErrors": {CALLS % "timeout": RISING},
-    "LbsyncProviderThrottled": {CALLS % "throttled": RISING},
-    "LbsyncSyncSlow": {LATENCY % "60.0": "0x90"},
-    "LbsyncRepeatedDrift": {"lbsync_drift_total{}": "0+1x90"},
-    "LbsyncOrphans": {"lbsync_orphans{}": LEVEL},
-    "LbsyncPendingDiffs": {"lbsync_pending_diffs{}": LEVEL},
-    "LbsyncHandoverTimedOut": {TIMEOUTS: "0x78 1x12"},
-    "LbsyncHandoverNotWorking": {"lbsync_handover_working{}": "0x90"},
-    "LbsyncHandoverCertificateExpiring": {EXPIRY: f"{13 * DAY}x90"},
+    "LbsyncNoLeader": [("lbsync_leader{}", "0x90")],
+    "LbsyncNoHealthyBackends": [("lbsync_no_healthy_backends{}", LEVEL)],
+    "LbsyncFailingBackends": [("lbsync_failing_backends{}", LEVEL)],
+    "LbsyncWatchStale": [('lbsync_watch_stale{resource="nodes"}', LEVEL)],
+    "LbsyncStrandedEndpoints": [("lbsync_stranded_endpoints{}", LEVEL)],
+    "LbsyncSyncFailing": [(STATE % State.FAILING, LEVEL), (CALLS % "timeout", RISING)],
+    "LbsyncServiceBlocked": [(STATE % State.FROZEN, LEVEL), (STATE % State.REFUSED, LEVEL)],
+    "LbsyncRemovalHeld": [
+        (STATE % State.HELD, LEVEL),
+        *((HELD % h, LEVEL) for h in Hold if h is not Hold.DELAY),
+    ],
+    "LbsyncSyncSlow": [(LATENCY % "60.0", "0x90"), (CALLS % "throttled", RISING)],
+    "LbsyncRepeatedDrift": [("lbsync_drift_total{}", "0+1x90")],
+    "LbsyncOrphans": [("lbsync_orphans{}", LEVEL)],
+    "LbsyncPendingDiffs": [("lbsync_pending_diffs{}", LEVEL)],
+    "LbsyncHandoverTimedOut": [(TIMEOUTS, "0x78 1x12")],
+    "LbsyncHandoverNotWorking": [("lbsync_handover_working{}", "0x90")],
+    "LbsyncHandoverCertificateExpiring": [(EXPIRY, f"{13 * DAY}x90"), (EXPIRY, "60x90")],
 }
 
 
@@ -127,21 +130,19 @@ def test_each_alert_fires_for_its_cause_and_no_other(objects, rules, queries, tm
         }
 
     cases = [case(HEALTHY), case({"up{}": "0x90"}, "LbsyncNoLeader")]
-    cases += [case(HEALTHY | cause, alert) for alert, cause in CAUSES.items()]
-    cases += [case(HEALTHY | {HELD % h: LEVEL}, "LbsyncRemovalHeld") for h in Hold if h is not Hold.DELAY]
-    cases.append(case(HEALTHY | {EXPIRY: "60x90"}, "LbsyncHandoverCertificateExpiring"))
+    cases += [case(HEALTHY | dict([cause]), alert) for alert, causes in CAUSES.items() for cause in causes]
     suite = {"rule_files": ["rules.yaml"], "evaluation_interval": "5m", "tests": cases}
     (tmp_path / "cases.yaml").write_text(yaml.safe_dump(suite))
     run(promtool(), "test", "rules", "cases.yaml", cwd=tmp_path)
 
 
-def test_every_bad_state_has_an_alert_and_every_hold_a_runbook_entry(rules):
-    for state in set(State) - {State.OK}:
-        assert any(f'state="{state}"' in rule["expr"] for rule in rules), state
-    for hold in Hold:
-        assert f"`{hold}`" in (ROOT / "docs" / "alerts.md").read_text()
+def test_every_bad_state_has_an_alert():
+    series = {name for causes in CAUSES.values() for name, _ in causes}
+    assert {STATE % state for state in State if state is not State.OK} <= series
 
 
-def test_each_alert_is_documented(rules):
-    sections = re.findall(r"^## (\w+)\n\n(\w+)\.", (ROOT / "docs" / "alerts.md").read_text(), re.MULTILINE)
-    assert sections == [(rule["alert"], rule["labels"]["severity"].title()) for rule in rules]
+def test_each_alert_hold_and_event_is_documented(rules):
+    page = (ROOT / "docs" / "troubleshooting.md").read_text()
+    documented = re.findall(r"`(Lbsync\w+)` \((\w+)", page)
+    assert sorted(documented) == sorted((rule["alert"], rule["labels"]["severity"]) for rule in rules)
+    assert [each for each in (*Hold, *EventReason, *WARNINGS) if f"`{each}`" not in page] == []

@@ -18,6 +18,7 @@ from lbsync.kube.lease import own_namespace
 from lbsync.settings.groups import Settings
 
 log = structlog.get_logger()
+_AT_A_STRETCH = 50
 _SHORTEST_PAUSE = 1.0
 _BYTES_A_SECOND = 20 << 10
 """A large document is looked at, and so written, less often."""
@@ -29,7 +30,7 @@ async def publish(api: ApiWriter, settings: Settings, engine: Engine | None) -> 
     clock = asyncio.get_running_loop().time
     written, written_at, problem, size = None, -math.inf, "", 0
     while True:
-        document = describe(settings, engine)
+        document = await describe(settings, engine)
         if (content := _timeless(document)) != written or clock() >= written_at + HEARTBEAT:
             size = len(encoded := encode(document))
             try:
@@ -43,7 +44,7 @@ async def publish(api: ApiWriter, settings: Settings, engine: Engine | None) -> 
         await asyncio.sleep(max(_SHORTEST_PAUSE, size / _BYTES_A_SECOND))
 
 
-def describe(settings: Settings, engine: Engine | None) -> Published:
+async def describe(settings: Settings, engine: Engine | None) -> Published:
     now = time.time()
     document = Published(version=VERSION, written_at=int(now), settings=settings.published())
     if engine is None:
@@ -51,8 +52,10 @@ def describe(settings: Settings, engine: Engine | None) -> Published:
     read, pools = engine.read, {}
     places: dict[NodeSet, int] = {}
     sets: dict[object, NodeSet | None] = {}
-    for key, reading in engine.readings:
-        if not ((observed := reading.observed) and observed.balancer):
+    for number, (key, reading) in enumerate(list(engine.readings), 1):
+        if number % _AT_A_STRETCH == 0:
+            await asyncio.sleep(0)  # syncs and the webhook must not wait for a thousand Services
+        if not ((observed := reading.observed) and observed.balancer and key in read.cluster.followed):
             continue
         families, members = read.cluster.followed[key].service.families, observed.members
         alike = families, members.base, members.plus, members.minus

@@ -1,4 +1,4 @@
-# docs/alerts.md says what to do about each. The chart puts the release's job and namespace in the selectors.
+# docs/troubleshooting.md says what to do about each. The chart puts its job and namespace in the selectors.
 groups:
   - name: lbsync
     rules:
@@ -14,6 +14,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} Services have working pods, but no backend passes its health check."
+      - alert: LbsyncFailingBackends
+        expr: max by (namespace, job) (lbsync_failing_backends{job="lbsync"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} backends should get traffic, but fail their health checks; lbsync status names them."
       - alert: LbsyncWatchStale
         expr: max by (namespace, job, instance) (lbsync_watch_stale{job="lbsync"}) > 0
         for: 5m
@@ -27,61 +33,38 @@ groups:
         annotations:
           summary: "{{ $value }} working endpoints of Local Services are on nodes that get no traffic."
       - alert: LbsyncSyncFailing
-        expr: max by (namespace, job) (lbsync_services{job="lbsync", state="failing"}) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} Services fail to sync; their Events say why."
-      - alert: LbsyncServiceFrozen
-        expr: max by (namespace, job) (lbsync_services{job="lbsync", state="frozen"}) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} Services are frozen, so their load balancers no longer follow the nodes."
-      - alert: LbsyncServiceRefused
-        expr: max by (namespace, job) (lbsync_services{job="lbsync", state="refused"}) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} Services ask for something that lbsync refuses; their Events say what."
-      - alert: LbsyncServiceHeld
-        expr: max by (namespace, job) (lbsync_services{job="lbsync", state="held"}) > 0
-        for: 2m
-        labels: {severity: info}
-        annotations:
-          summary: "{{ $value }} Services have a removal that has been held for longer than is normal."
-      - alert: LbsyncRemovalHeld
         expr: >-
-          max by (namespace, job, hold)
-          (lbsync_held_removals{job="lbsync", hold!="LocalRemovalDelay"}) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} backends should go, but are held ({{ $labels.hold }})."
-      - alert: LbsyncProviderErrors
-        expr: >-
-          sum by (namespace, job) (rate(lbsync_provider_calls_total{job="lbsync", outcome=~"error|timeout"}[10m]))
+          max by (namespace, job) (lbsync_services{job="lbsync", state="failing"}) > 0
+          or sum by (namespace, job) (rate(lbsync_provider_calls_total{job="lbsync", outcome=~"error|timeout"}[10m]))
           / sum by (namespace, job) (rate(lbsync_provider_calls_total{job="lbsync"}[10m])) > 0.25
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of lbsync's provider calls fail or time out."
-      - alert: LbsyncProviderThrottled
-        expr: >-
-          sum by (namespace, job) (rate(lbsync_provider_calls_total{job="lbsync", outcome="throttled"}[10m]))
-          / sum by (namespace, job) (rate(lbsync_provider_calls_total{job="lbsync"}[10m])) > 0.1
+          summary: A Service keeps failing to sync, or a quarter of provider calls fail; the Events have the error.
+      - alert: LbsyncServiceBlocked
+        expr: max by (namespace, job, state) (lbsync_services{job="lbsync", state=~"frozen|refused"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The provider throttles {{ $value | humanizePercentage }} of lbsync's calls.
+          summary: "{{ $value }} Services are {{ $labels.state }} until someone changes them; lbsync status says why."
+      - alert: LbsyncRemovalHeld
+        expr: >-
+          max by (namespace, job) (lbsync_held_removals{job="lbsync", hold!="LocalRemovalDelay"}) > 0
+          or max by (namespace, job) (lbsync_services{job="lbsync", state="held"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes that should leave a load balancer are held in it; lbsync status says why.
       - alert: LbsyncSyncSlow
         expr: >-
           histogram_quantile(0.9,
           sum by (namespace, job, le) (rate(lbsync_sync_latency_seconds_bucket{job="lbsync"}[10m]))) > 60
+          or sum by (namespace, job) (rate(lbsync_provider_calls_total{job="lbsync", outcome="throttled"}[10m]))
+          / sum by (namespace, job) (rate(lbsync_provider_calls_total{job="lbsync"}[10m])) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A tenth of changes take over a minute to reach the load balancer.
+          summary: A tenth of changes take over a minute, or the provider throttles a tenth of the calls.
       - alert: LbsyncRepeatedDrift
         expr: sum by (namespace, job) (increase(lbsync_drift_total{job="lbsync"}[15m])) > 0
         for: 45m
