@@ -11,6 +11,7 @@ from lbsync.cli.base import ALL, NAMESPACE, SettingsCommand
 from lbsync.cli.choosing import service_key
 from lbsync.cli.grouping import NODE_ITSELF, Row, group, print_hidden
 from lbsync.cli.output import note, print_json, print_table, print_text
+from lbsync.core.model.events import HandoverStep
 from lbsync.settings.groups import Settings
 from lbsync.settings.table import CLUSTER, OUTPUT
 from lbsync.util.durations import parse_duration
@@ -27,7 +28,7 @@ def history(
     namespace: str | None,
     show_all: bool,
 ) -> int:
-    """Show when nodes joined and left load balancers, and why.
+    """Show when nodes joined and left load balancers, and why, and each step of a handover.
 
     It reads the cluster's Events, which last about an hour, or with --log the controller's saved log.
     """
@@ -47,7 +48,7 @@ def history(
         from lbsync.app.history.events import read_events
 
         timeline = asyncio.run(read_events(settings.access, query))
-    entries, notes = timeline.entries(), list(timeline.notes)
+    entries, steps, notes = timeline.entries(), timeline.steps(), list(timeline.notes)
     if timeline.cut:
         notes.append(
             f"A record names only so many nodes, so large changes of {join_first(sorted(timeline.cut), 3)} "
@@ -56,9 +57,9 @@ def history(
     if settings.as_json:
         changes = [entry for entry in entries if entry.service]
         standing = [entry for entry in entries if not entry.service]
-        print_json({"changes": changes, "standing": standing, "notes": notes})
+        print_json({"changes": changes, "standing": standing, "handovers": steps, "notes": notes})
     else:
-        _print(entries, show_all)
+        _print([*map(_row, entries), *(row for step in steps for row in _step_rows(step, query))], show_all)
     for sentence in notes:
         note(f"Note: {sentence}")
     return 0
@@ -75,11 +76,11 @@ def _start(since: str) -> datetime:
         ) from None
 
 
-def _print(entries: Sequence[Entry], show_all: bool) -> None:
-    if not entries:
+def _print(rows: Sequence[Row], show_all: bool) -> None:
+    if not rows:
         print_text("No changes found.")
         return
-    rows = group([_row(entry) for entry in entries], show_all=show_all)
+    rows = group(sorted(rows, key=lambda row: row.time), show_all=show_all)
     print_table(
         ("TIME (UTC)", "SERVICE", "NODE", "CHANGE", "WHY"),
         [
@@ -94,6 +95,12 @@ def _row(entry: Entry) -> Row:
     why = f"{entry.reason}: {entry.message}" if entry.message else entry.reason
     cells = entry.action if entry.service else "standing", why
     return Row([entry.service or NODE_ITSELF], [entry.node], cells, entry.time.timestamp())
+
+
+def _step_rows(step: HandoverStep, query: Query) -> list[Row]:
+    cells = "handover", f"{step.reason}: Pod {step.namespace}/{step.pod}: {step.message}"
+    services = [query.service] if query.service else step.services or ["(the pod)"]
+    return [Row([service], [step.node], cells, step.time.timestamp()) for service in services]
 
 
 command = SettingsCommand(

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from lbsync.core.model.balancer import Ingress
-from lbsync.core.model.events import CHANGES_ANNOTATION, Event
+from lbsync.core.model.events import CHANGES_ANNOTATION, STEP_ANNOTATION, Event
 from lbsync.core.model.objects import Condition, Service
 from lbsync.kube.client import ApiWriter
 from lbsync.kube.listing import decode_reply
@@ -71,12 +71,14 @@ class ServiceWriter:
             "name": subject.name,
             "uid": subject.uid,
         }
-        changes = {CHANGES_ANNOTATION: msgspec.json.encode(event.changes).decode()} if event.changes else {}
+        details = {CHANGES_ANNOTATION: event.changes, STEP_ANNOTATION: event.step}
         body = {
             # Named as client-go names them, so that they list in order within one second.
             "metadata": {
                 "name": f"{subject.name[:230].rstrip('.-')}.{time.time_ns():x}",
-                "annotations": changes,
+                "annotations": {
+                    key: msgspec.json.encode(each).decode() for key, each in details.items() if each
+                },
             },
             "involvedObject": {"apiVersion": "v1", **about},
             "type": event.type,

@@ -118,6 +118,29 @@ def test_what_is_missing_is_said(history):
     assert "is empty" in history([]).err
 
 
+def test_handovers_stand_among_the_changes(history):
+    where = {"namespace": "shop", "pod": "web-1", "node": "b", "services": ["shop/web", "shop/admin"]}
+    step = record("handover.step", 2.5, reason="HandoverDraining", message="It waits.", **where)
+    of_release_0_2 = record("handover.step", 5, pod="bank/api-1", reason="HandoverReleased", message="Done.")
+    lines = [*LOG, step, step, of_release_0_2]
+
+    def pods(*flags):
+        return [
+            f"{s['namespace']}/{s['pod']}" for s in history(lines, "-o", "json", *flags).json()["handovers"]
+        ]
+
+    assert pods() == ["shop/web-1", "bank/api-1"]
+    assert pods("--node=b") == pods("--service=shop/admin") == pods("-n", "shop") == ["shop/web-1"]
+    assert pods("--since=2025-03-01T22:00:04Z") == ["bank/api-1"] and pods("--node=a") == []
+    rows = history(lines, "--service=shop/web", "--node=b").out.splitlines()[1:]
+    assert [row.split()[-1] for row in rows if "HandoverDraining: Pod shop/web-1:" in row] == ["waits."]
+    assert [word for row in rows for word in row.split() if word in ("add", "handover", "remove")] == [
+        "add",
+        "handover",
+        "remove",
+    ]
+
+
 def test_bad_input(history):
     assert "--log-format json" in history(["22:00:01 backends.diff shop/web", "   - b  Cordoned"]).err
     assert "like 48h" in history(LOG, "--since=yesterday").err

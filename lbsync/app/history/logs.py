@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from lbsync.app.history.timeline import Action, Entry, Query, Timeline, parse_time
+from lbsync.core.model.events import HandoverStep
 from lbsync.util.errors import InputError
 from lbsync.util.files import read_bytes, to_text
 from lbsync.util.phrases import plural
@@ -15,7 +16,9 @@ from lbsync.util.phrases import plural
 # kubectl, journalctl and container runtimes put their own words before a record.
 _RECORD = re.compile(r'\{\s*"')
 _POD = re.compile(r"\[pod/[^\]\s]{1,400}\]")
-_OF_INTEREST = re.compile(r'"(?:backends\.(?:diff|held|no_diff)|balancer\.diff|node\.standing|started)"')
+_OF_INTEREST = re.compile(
+    r'"(?:backends\.(?:diff|held|no_diff)|balancer\.diff|node\.standing|handover\.step|started)"'
+)
 
 
 class _Listed(Struct, frozen=True):
@@ -40,6 +43,9 @@ class _Record(Struct, kw_only=True):
     action: str = ""
     reason: str = ""
     message: str = ""
+    namespace: str = ""
+    pod: str = ""
+    services: tuple[str, ...] = ()
 
 
 _RECORDS = msgspec.json.Decoder(_Record, strict=False)
@@ -94,13 +100,15 @@ class _LogReader:
     def _take(self, record: _Record, time: datetime, pod: str) -> None:
         if record.dry_run is not None or record.event == "backends.no_diff":
             self._dry_run[pod] = record.dry_run is not False
-        if record.event not in ("backends.diff", "backends.held", "node.standing"):
+        if record.event not in ("backends.diff", "backends.held", "node.standing", "handover.step"):
             return
         if self._dry_run.get(pod):
             self._left_out += 1
         elif record.event == "node.standing":
             action = _ACTIONS[record.action]
             self._timeline.add(Entry(time, None, record.node, action, record.reason, record.message))
+        elif record.event == "handover.step":
+            self._timeline.add_step(_step(record, time))
         elif not record.service:
             raise ValueError("no service")
         else:
@@ -117,3 +125,16 @@ class _LogReader:
         counted = record.add_count + record.remove_count + record.held_count
         if counted > len(record.add) + len(record.remove) + len(record.held):
             self._timeline.mark_cut(record.service, time)
+
+
+def _step(record: _Record, time: datetime) -> HandoverStep:
+    namespace, _, pod = record.pod.rpartition("/")  # release 0.2 logged both as one, and no node or Service
+    return HandoverStep(
+        time=time,
+        namespace=record.namespace or namespace,
+        pod=pod,
+        node=record.node,
+        services=record.services,
+        reason=record.reason,
+        message=record.message,
+    )

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from lbsync.core.model.events import HandoverStep
+
 Action = Literal["add", "remove", "hold"]
 
 
@@ -34,6 +36,14 @@ class Query(Struct, frozen=True, kw_only=True):
             return bool(self.node) or not (self.service or self.namespace)
         return self.service in ("", service) and self.namespace in ("", service.partition("/")[0])
 
+    def covers_step(self, step: HandoverStep) -> bool:
+        return (
+            (self.since is None or step.time >= self.since)
+            and self.node in ("", step.node)
+            and self.namespace in ("", step.namespace)
+            and self.service in ("", *step.services)
+        )
+
 
 class Timeline:
     """An entry that is given twice, as by overlapping logs, counts once."""
@@ -41,35 +51,31 @@ class Timeline:
     def __init__(self, query: Query) -> None:
         self.query = query
         self.notes: list[str] = []
-        self.cut: dict[str, datetime] = {}
-        """By Service: when it last changed by more nodes than the record names."""
+        self.cut: set[str] = set()
+        """The Services that changed by more nodes than a record names."""
         self._entries: dict[Entry, None] = {}
+        self._steps: dict[HandoverStep, None] = {}
 
     def add(self, entry: Entry) -> None:
         self._entries[entry] = None
 
+    def add_step(self, step: HandoverStep) -> None:
+        if self.query.covers_step(step):
+            self._steps[step] = None
+
     def mark_cut(self, service: str, time: datetime) -> None:
         if self.query.covers(service, time):
-            self.cut[service] = max(time, self.cut.get(service, time))
+            self.cut.add(service)
 
     def entries(self) -> list[Entry]:
         """Those that the query asks for."""
-        query, told = self.query, _without_repeated_holds(self._in_order())
+        query, told = self.query, _without_repeated_holds(sorted(self._entries, key=lambda each: each.time))
         return [
             each for each in told if query.node in ("", each.node) and query.covers(each.service, each.time)
         ]
 
-    def holds(self) -> dict[str, list[Entry]]:
-        """By Service: the nodes of which its latest word is that their removal waits."""
-        found: dict[str, list[Entry]] = {}
-        for (service, _), entry in {(each.service, each.node): each for each in self._in_order()}.items():
-            # The removal that ended a hold may be among those that a later record had no room for.
-            if service and entry.action == "hold" and entry.time >= self.cut.get(service, entry.time):
-                found.setdefault(service, []).append(entry)
-        return found
-
-    def _in_order(self) -> list[Entry]:
-        return sorted(self._entries, key=lambda entry: entry.time)
+    def steps(self) -> list[HandoverStep]:
+        return sorted(self._steps, key=lambda each: each.time)
 
 
 def _without_repeated_holds(entries: Iterable[Entry]) -> Iterator[Entry]:

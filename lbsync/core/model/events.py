@@ -1,5 +1,6 @@
 """Events, and their reasons. The reasons are public: see docs/reference.md."""
 
+from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
@@ -7,6 +8,8 @@ from msgspec import Struct
 
 CHANGES_ANNOTATION = "lbsync.io/changes"
 """On an Event: its `NodeChange`s as a JSON list, for `lbsync history`."""
+STEP_ANNOTATION = "lbsync.io/handover-step"
+"""On an Event: its `HandoverStep` as JSON, likewise."""
 
 
 class EventReason(StrEnum):
@@ -68,9 +71,22 @@ class NodeChange(Struct, frozen=True):
     """Names the taint, label or condition behind it."""
 
 
+class HandoverStep(Struct, frozen=True, kw_only=True):
+    """The same on the pod's Event and on each of its Services'."""
+
+    time: datetime
+    namespace: str
+    pod: str
+    node: str
+    services: tuple[str, ...]
+    reason: str
+    message: str
+
+
 class Event(Struct, frozen=True):
     subject: Subject
     type: Literal["Normal", "Warning"]
     reason: str
     message: str
     changes: tuple[NodeChange, ...] = ()
+    step: HandoverStep | None = None

@@ -9,7 +9,7 @@ from typing import Literal, NoReturn
 import structlog
 from msgspec.structs import replace
 
-from lbsync.core.model.events import Event, EventReason, NodeChange, Subject
+from lbsync.core.model.events import Event, EventReason, HandoverStep, NodeChange, Subject
 from lbsync.core.model.objects import Service
 from lbsync.kube.access import ApiError
 from lbsync.util.phrases import join_first, printable
@@ -71,14 +71,21 @@ class Notifier:
         if self.say(subject_of(service), "Warning", reason, message):
             log.warning("service.warning", service=service.key, reason=reason, message=_clean(message))
 
-    def say(self, subject: Subject, kind: Literal["Normal", "Warning"], reason: str, message: str) -> bool:
+    def say(
+        self,
+        subject: Subject,
+        kind: Literal["Normal", "Warning"],
+        reason: str,
+        message: str,
+        step: HandoverStep | None = None,
+    ) -> bool:
         """Returns whether it was news."""
         now, history, message = self._loop.time(), self._history(subject, reason), _clean(message)
         if now < history.pace.ready_at or any(text == message and now < end for text, end in history.said):
             return False
         history.pace.spend(now)
         history.said = [*history.said[1 - _PER_REASON :], (message, now + _REPEAT_AFTER)]
-        self._publish(Event(subject, kind, reason, message))
+        self._publish(Event(subject, kind, reason, message, step=step))
         return True
 
     def changed(self, event: Event) -> None:

@@ -30,7 +30,6 @@ class Dump:
         progress: Callable[[str], None],
     ) -> None:
         self.cluster_uid = ""
-        self.passed_over: list[str] = []
         self.unread: dict[str, str] = {}
         """Why one of an optional kind could not be read, by the kind's plural."""
         self.found: dict[Resource[Any], dict[str, Any]] = {each: {} for each in (*needed, *optional)}

@@ -1,10 +1,10 @@
 """The Events that lbsync has recorded, as they are read back."""
 
+from collections.abc import Mapping
 from urllib.parse import quote
 
 from msgspec import Struct, field
 
-from lbsync.core.model.events import CHANGES_ANNOTATION
 from lbsync.kube.resources.base import Metadata, Resource, Wire, WireObject
 
 
@@ -12,12 +12,9 @@ class PastEvent(Struct, frozen=True, kw_only=True):
     namespace: str
     kind: str
     name: str
-    uid: str
-    reason: str
-    message: str
     time: str
-    changes: str | None
-    """The annotation, still as JSON: anyone who can write Events in a namespace can put anything there."""
+    annotations: Mapping[str, str | None]
+    """Not yet decoded: anyone who can write Events in a namespace can put anything there."""
 
 
 class _EventMetadata(Metadata):
@@ -28,14 +25,11 @@ class _EventMetadata(Metadata):
 class _Reference(Wire):
     kind: str = ""
     name: str = ""
-    uid: str = ""
 
 
 class _Event(WireObject):
     metadata: _EventMetadata = field(default_factory=_EventMetadata)
     involved_object: _Reference = field(default_factory=_Reference)
-    reason: str = ""
-    message: str = ""
     last_timestamp: str | None = None
 
 
@@ -45,11 +39,8 @@ def _event(wire: _Event) -> PastEvent:
         namespace=meta.namespace or "default",
         kind=about.kind,
         name=about.name,
-        uid=about.uid,
-        reason=wire.reason,
-        message=wire.message,
         time=wire.last_timestamp or meta.creation_timestamp or "",
-        changes=(meta.annotations or {}).get(CHANGES_ANNOTATION),
+        annotations=meta.annotations or {},
     )
 
 
