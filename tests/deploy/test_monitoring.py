@@ -100,7 +100,7 @@ def test_every_metric_and_label_that_is_named_exists(rules, queries):
     handover.latency.labels("held")
     metrics.render()
     samples = [sample for family in metrics.registry.collect() for sample in family.samples]
-    for expression in [rule["expr"] for rule in rules] + queries:
+    for expression in [part for rule in rules for part in rule["expr"].split(" or ")] + queries:
         selectors = re.findall(r"(\w+)\{(.*?)\}", expression)
         assert len(selectors) == len(re.findall(r"\b(?:lbsync|process)_", expression)) > 0
         for name, matchers in selectors:
