@@ -75,7 +75,7 @@ async def kubectl(plane: ControlPlane, *arguments: str) -> str:
 
 
 async def turn_handover_on(plane: ControlPlane) -> list[str]:
-    """The steps of docs/handover.md. Returns the flags for `lbsync run`."""
+    """As for a controller outside the cluster. Returns the flags for `lbsync run`."""
     address, secrets = f"127.0.0.1:{free_port()}", f"--handover-secrets={plane.folder / 'secrets'}"
     printed = await lbsync("handover-setup", f"--url=https://{address}", secrets)
     printed.check_returncode()

@@ -1,1 +1,1 @@
-"""Real packets through HAProxy and kube-proxy, during node maintenance. See docs/traffic.md."""
+"""Real packets through HAProxy and kube-proxy, during node maintenance. See README.md."""

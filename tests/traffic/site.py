@@ -7,7 +7,7 @@ import time
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
-from tests.lab.cluster import WEBHOOK_KINDS, path
+from tests.lab.cluster import path
 from tests.lab.command import Kubectl, lbsync
 from tests.lab.nodes.fleet import is_ready
 from tests.lab.nodes.network import BRIDGE, VIRTUAL_IP
@@ -17,23 +17,9 @@ from tests.traffic.leftovers import SENTINELS, in_service, leftovers
 from tests.traffic.load import RATE, Load, answers
 from tests.traffic.observer import Observer
 from tests.traffic.outcome import Outcome
+from tests.traffic.teardown import empty
 from tests.traffic.timeline import Timeline
-
-PATIENCE = 150
-"""Seconds for any one step. It is far below `--handover-timeout`, so a hold that runs out fails the run."""
-_OWNERS = ("PodDisruptionBudget", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ConfigMap")
-
-
-async def until(check):
-    return await eventually(check, PATIENCE, interval=0.25)
-
-
-async def until_none(find):
-    async def none():
-        assert not (found := await find()), found
-        return True
-
-    await until(none)
+from tests.traffic.waiting import PATIENCE, until, until_none
 
 
 class Site:
@@ -309,22 +295,7 @@ class Site:
         await until(lambda: answers(self.machines[node].address, node_port))
 
     async def _dismantle(self):
-        """The namespace stays, empty, since deleting one is slow."""
         for balancer in self.balancers:
             for controller in balancer.controllers:
                 controller.kill()
-        for kind in WEBHOOK_KINDS:
-            await self.cluster.request("DELETE", path(kind))
-        for service in await self.cluster.list("Service", self.namespace):
-            await self.cluster.purge("Service", service["metadata"])
-
-        async def remaining():  # the controllers may make another pod as their workload goes
-            pods = []
-            for namespace in (self.namespace, SENTINELS):
-                for kind in _OWNERS:
-                    await self.cluster.request("DELETE", path(kind, namespace=namespace))
-                pods += await self.cluster.list("Pod", namespace)
-            await asyncio.gather(*(self.cluster.purge("Pod", pod["metadata"]) for pod in pods))
-            return pods
-
-        await until_none(remaining)
+        await empty(self.cluster, self.namespace)

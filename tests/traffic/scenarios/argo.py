@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from tests.lab.nodes.fleet import is_ready
 from tests.traffic.apps import App
 from tests.traffic.scenarios.base import EITHER, scenario
-from tests.traffic.site import until
+from tests.traffic.waiting import until
 
 _API = "argoproj.io/v1alpha1"
 _HASH = "rollouts-pod-template-hash"

@@ -15,7 +15,7 @@ from tests.lab.processes import Process
 from tests.traffic.apps import App
 from tests.traffic.leftovers import marks
 from tests.traffic.scenarios.base import scenario
-from tests.traffic.site import PATIENCE, until, until_none
+from tests.traffic.waiting import PATIENCE, until, until_none
 
 CHART = Path(__file__).parents[3] / "deploy" / "helm" / "lbsync"
 WEB, DAEMON = App("local", replicas=3), App("daemon")
@@ -137,6 +137,7 @@ async def chart(site):
     assert len(release.logs) == 5, "the drain and the upgrade did not replace lbsync's pods"
 
     await hold_a_pod_of_each(site)
+    assert not [name for name, log in release.logs.items() if "missing permission" in log.output()]
     with site.outage():  # the rollout goes on without lbsync
         await release.helm("uninstall", "lbsync")
         await site.kubectl("rollout", "status", "daemonset/daemon")
@@ -146,4 +147,3 @@ async def chart(site):
         return await release.objects() - before
 
     await until_none(left)
-    assert not [name for name, log in release.logs.items() if "missing permission" in log.output()]

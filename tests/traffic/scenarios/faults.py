@@ -6,7 +6,7 @@ from tests.lab import objects
 from tests.lab.processes import becomes
 from tests.traffic.apps import App
 from tests.traffic.scenarios.base import scenario
-from tests.traffic.site import PATIENCE, until
+from tests.traffic.waiting import PATIENCE, until
 
 
 @scenario("no-handover")

@@ -5,7 +5,7 @@ import asyncio
 from tests.traffic.apps import App
 from tests.traffic.scenarios.base import EITHER, scenario
 from tests.traffic.scenarios.workloads import roll
-from tests.traffic.site import until
+from tests.traffic.waiting import until
 
 EVERY_KIND = App("local"), App("cluster", replicas=2), App("daemon")
 

@@ -9,7 +9,7 @@ from tests.lab.processes import becomes
 from tests.traffic.apps import App
 from tests.traffic.load import answers
 from tests.traffic.scenarios.base import scenario
-from tests.traffic.site import PATIENCE, until
+from tests.traffic.waiting import PATIENCE, until
 
 CHECKS = 5
 WEB = App("cluster")

@@ -9,7 +9,7 @@ from tests.lab.processes import becomes
 from tests.traffic.leftovers import controller_kind
 from tests.traffic.scenarios.base import scenario
 from tests.traffic.scenarios.handover import EVERY_KIND
-from tests.traffic.site import PATIENCE
+from tests.traffic.waiting import PATIENCE
 
 _CA_DAEMON = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 _KARPENTER_TAINT = "karpenter.sh/disrupted"

@@ -5,7 +5,7 @@ from tests.lab.nodes.fleet import is_ready
 from tests.traffic.apps import App
 from tests.traffic.leftovers import controller_kind
 from tests.traffic.scenarios.base import EITHER, scenario
-from tests.traffic.site import until
+from tests.traffic.waiting import until
 
 _WORK = {
     "drain": ("a lone replica's drain", App("local")),

@@ -7,7 +7,7 @@ from tests.lab.processes import becomes
 from tests.traffic.apps import App
 from tests.traffic.load import answers
 from tests.traffic.scenarios.base import scenario
-from tests.traffic.site import PATIENCE, until
+from tests.traffic.waiting import PATIENCE, until
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "haproxy" / "keepalived.conf"
 WEBHOOK_PORT = 8443

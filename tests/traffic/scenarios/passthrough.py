@@ -7,7 +7,7 @@ from tests.lab.nodes.network import shell
 from tests.traffic.apps import App
 from tests.traffic.load import answers
 from tests.traffic.scenarios.base import scenario
-from tests.traffic.site import until
+from tests.traffic.waiting import until
 
 FRONTEND = "203.0.113.7"
 

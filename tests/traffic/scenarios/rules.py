@@ -6,7 +6,7 @@ from tests.lab import objects
 from tests.lab.command import lbsync
 from tests.traffic.apps import App
 from tests.traffic.scenarios.base import scenario
-from tests.traffic.site import PATIENCE
+from tests.traffic.waiting import PATIENCE
 
 under_each_table = scenario("no-handover", beside=("upstream-1.18", "upstream"))
 REMOVAL_DELAY = 2
