@@ -110,7 +110,7 @@ spec: {type: LoadBalancer, ports: [{port: 80}]}
 
 
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
-FULL_DUMP = "kubectl get nodes,services,endpointslices -A -o json"
+FULL_DUMP = "kubectl get nodes,services,endpointslices,daemonsets -A"
 
 
 @pytest.mark.parametrize(
