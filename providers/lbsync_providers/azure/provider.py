@@ -10,6 +10,7 @@ from lbsync.provider import (
     BalancerSpec,
     Capabilities,
     ConfigError,
+    Family,
     Ingress,
     Owner,
     Provider,
@@ -90,6 +91,8 @@ class AzureProvider(Provider):
         direct = [rule for rule in ours if rule.passthrough]
         addresses = await self._addresses(direct)
         health, warnings = await self._health.read(id_, ours, states)
+        if families := await self._families(ours) if len(spec.families) > 1 else []:
+            warnings.append(f"the pool serves only {families[0]}; the other family needs its own Service")
         return replace(
             classify([states], health=health),
             target_limit=target_limit(balancer, pool),
@@ -97,6 +100,7 @@ class AzureProvider(Provider):
             health_checks=list(dict.fromkeys(rule.check for rule in ours if rule.check)),
             warnings=[*misfits(balancer, pool, rules, spec), *warnings],
             ingress=[Ingress(ip=address, ip_mode="VIP") for address in addresses],
+            families=families,
             passthrough=bool(direct),
         )
 
@@ -110,7 +114,7 @@ class AzureProvider(Provider):
             raise Refused(_ATTACH_ONLY)
         # Two writes, because one that fails half-way could apply the removals without the adds.
         if add:
-            await self._add(pool_id(spec.attach), [target.id for target in add], len(spec.families) > 1)
+            await self._add(pool_id(spec.attach), [target.id for target in add])
         if remove:
             await self._remove(pool_id(spec.attach), {target.id for target in remove})
 
@@ -138,13 +142,11 @@ class AzureProvider(Provider):
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
         return []
 
-    async def _add(self, id_: str, addresses: Sequence[str], dual_stack: bool) -> None:
+    async def _add(self, id_: str, addresses: Sequence[str]) -> None:
         async def add(pool: Pool) -> None:
             balancer = await self._balancer(id_)
             if why := unusable(balancer, pool):
                 raise Refused(f"azure: {why}")
-            if dual_stack:
-                await self._require_family(rules_of(balancer, pool), addresses)
             pool.add(addresses, self._network(balancer, pool))
             for address in addresses:
                 self._draining_since.get(id_, {}).pop(address, None)
@@ -157,14 +159,12 @@ class AzureProvider(Provider):
                 raise TargetRejected(str(error)) from None
             raise
 
-    async def _require_family(self, rules: Sequence[Rule], addresses: Sequence[str]) -> None:
+    async def _families(self, rules: Sequence[Rule]) -> list[Family]:
+        """A pool takes only the family of its frontend."""
         try:
-            served = {":" in frontend for frontend in await self._addresses(rules)}
+            return sorted({"IPv6" if ":" in each else "IPv4" for each in await self._addresses(rules)})
         except ConfigError:  # the role need not let it read public IPs
-            return
-        if served and (others := [each for each in addresses if (":" in each) not in served]):
-            why = "azure: a pool takes only its frontend's IP family; give each family a Service and a pool"
-            raise TargetRejected(why, others)
+            return []
 
     async def _remove(self, id_: str, addresses: set[str]) -> None:
         async def remove(pool: Pool) -> None:

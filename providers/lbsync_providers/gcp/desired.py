@@ -53,6 +53,8 @@ class Desired:
         own = stack.get(self._paths.address, {}).get("address")
         self.borrowed_ip = spec.load_balancer_ip if spec.load_balancer_ip != own else None
         """An address that someone else reserved."""
+        if self.borrowed_ip:
+            options.allowed.require(spec.owner, "gcp: loadBalancerIP", self.borrowed_ip)
         if self._paths.service not in stack:
             _require_no_other_address(given, options)
         if refusal := next(self._refusals(), None):
@@ -88,11 +90,6 @@ class Desired:
             yield "loadBalancerSourceRanges has no IPv4 range, so the load balancer, which is IPv4, is closed"
         if self._options.firewall and sum(len(runs(p)) for p in self._ports.values()) > _FIREWALL_PORTS:
             yield f"a firewall rule holds at most {_FIREWALL_PORTS} ports or runs of ports; split the Service"
-        if (ip := self.borrowed_ip) and not self._options.allows(owner.namespace, ip):
-            yield (
-                f"loadBalancerIP: namespace {owner.namespace} may not use {ip}; to let it, add "
-                f"{owner.namespace}={ip} to the provider option allow"
-            )
         for resource in stack.values():
             for name, found, wanted in (
                 (PREFIX + _TYPE, _scheme(resource) or self.scheme, self.scheme),
@@ -207,10 +204,7 @@ class Desired:
             yield from self._create(path, rule | common | (inside if self._internal else {}))
         for path, found in rules_of(self._stack).items():
             if self._internal and bool(found.get("allowGlobalAccess")) != self._global_access:
-                change = {
-                    "allowGlobalAccess": self._global_access,
-                    "fingerprint": found.get("fingerprint", ""),
-                }
+                change = {"allowGlobalAccess": self._global_access, "fingerprint": found["fingerprint"]}
                 yield Step("PATCH", path, change)
 
     def _route(self, ip: str) -> Json:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 
 from lbsync.provider import Options
+from lbsync_providers._kit.allow import Allowed
 from lbsync_providers._kit.http import base_url
 
 NAME = "[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -40,12 +40,7 @@ class GcpOptions:
         if self.drain_timeout > 3600:
             raise given.invalid("drain-timeout", "Google allows at most 1h")
         self.propagation_time = given.duration("propagation-time", "20s")
-        self._allowed = [item.partition("=")[::2] for item in given.items("allow")]
-        if not all(all(rule) for rule in self._allowed):
-            raise given.invalid("allow", "write it as NAMESPACE=IP,NAMESPACE=IP; both sides take globs")
-
-    def allows(self, namespace: str, address: str) -> bool:
-        return any(fnmatchcase(namespace, who) and fnmatchcase(address, it) for who, it in self._allowed)
+        self.allowed = Allowed(given)
 
     def _subnetwork(self) -> str:
         """Its path. Empty if lbsync may only attach."""

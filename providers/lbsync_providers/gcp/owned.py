@@ -1,20 +1,31 @@
 """Reading, building and deleting the load balancers that lbsync owns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from msgspec.structs import replace
 
-from lbsync.provider import Balancer, BalancerSpec, Busy, ConfigError, Ingress, Owner, ProviderError, Refused
+from lbsync.provider import (
+    Balancer,
+    BalancerSpec,
+    Busy,
+    ConfigError,
+    Ingress,
+    Owner,
+    ProviderError,
+    Refused,
+    Target,
+    TargetRejected,
+)
 from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.cache import Cache
-from lbsync_providers._kit.errors import ignoring, unless_refused
+from lbsync_providers._kit.errors import ApiError, ignoring, unless_refused
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp import endpoints
 from lbsync_providers.gcp.api import Api, link, name_of, path_of
 from lbsync_providers.gcp.desired import KNOWN, PREFIX, SHARED, TIER, Desired, Step, steps_despite_refusal
-from lbsync_providers.gcp.endpoints import Endpoints, groups_of
+from lbsync_providers.gcp.endpoints import Endpoints, groups_of, zone_of
 from lbsync_providers.gcp.options import GcpOptions
 from lbsync_providers.gcp.stack import Paths, Site, Stack, belongs_to, description, owner_of, rules_of
 
@@ -64,8 +75,8 @@ class Owned:
                 stack[step.path] = found
         return await self._keep(spec, stack)
 
-    async def groups(self, owner: Owner, zones: Collection[str]) -> Sequence[str]:
-        """Makes those that `zones` lack. A zone has none until its first node, so its outage is harmless."""
+    async def groups(self, owner: Owner, add: Sequence[Target]) -> Sequence[str]:
+        """Makes any that `add` needs. A zone has none until its first node, so its outage is harmless."""
         paths, options = self._paths(owner), self._options
         if not (service := await self._api.get(paths.service)):
             if await self._api.get(paths.check):
@@ -73,9 +84,10 @@ class Owned:
             raise ProviderError("gcp: the load balancer of this Service does not exist")
         _require_owner(owner, service)
         listed = _own_groups(service, paths)
+        zones = {target.id.partition("/")[0] for target in add}
         wanted = {paths.groups[zone] for zone in options.zones or self._site.zones if zone in zones}
         if missing := sorted(wanted.difference(listed)) if options.subnetwork else []:
-            await self._add_groups(owner, service, missing)
+            await self._add_groups(owner, service, missing, add)
         return listed + missing
 
     async def delete(self, owner: Owner) -> None:
@@ -120,16 +132,22 @@ class Owned:
         await self._api.begin(paths.name, step.method, url, step.body)
         await self._api.finish(paths.name, patience)
 
-    async def _add_groups(self, owner: Owner, service: Json, groups: Sequence[str]) -> None:
+    async def _add_groups(
+        self, owner: Owner, service: Json, groups: Sequence[str], add: Sequence[Target]
+    ) -> None:
         paths, patience = self._paths(owner), Patience(endpoints.WAIT_SECONDS)
         await self._api.finish(paths.name, patience)
         body = {"name": paths.name, "description": description(owner), "networkEndpointType": "GCE_VM_IP"}
         body |= {"network": link(self._site.network), "subnetwork": link(self._options.subnetwork)}
         for group in groups:
-            if found := await self._api.get(group):
-                _require_owner(owner, found)
-            else:
-                await self._take(Step("POST", group, body), paths, patience)
+            try:
+                if found := await self._api.get(group):
+                    _require_owner(owner, found)
+                else:
+                    await self._take(Step("POST", group, body), paths, patience)
+            except ApiError as error:  # so that the other zones still get their nodes
+                stuck = (target.id for target in add if target.id.startswith(f"{zone_of(group)}/"))
+                raise TargetRejected(str(error), stuck) from None
         added = [{"group": link(group), "balancingMode": "CONNECTION"} for group in groups]
         change = {"backends": [*service.get("backends", ()), *added], "fingerprint": service["fingerprint"]}
         await self._take(Step("PATCH", paths.service, change), paths, patience)

@@ -84,7 +84,7 @@ class GcpProvider(Provider):
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target]
     ) -> None:
         if not spec.attach:
-            groups = await self._owned.groups(spec.owner, {each.id.partition("/")[0] for each in add})
+            groups = await self._owned.groups(spec.owner, add)
         elif not (service := await self._attached_service(spec.attach)):
             raise ProviderError(f"gcp: backend service {self.pools(spec.attach)[0]} does not exist")
         elif why := attached.unusable(service):

@@ -89,16 +89,13 @@ class TestMembers:
         await provider.update_targets(replace(web, attach=pool.lower()), [A], ())
         assert fake.pools[pool.lower()]["name"] == "Web"
 
-    async def test_only_the_frontends_family_is_written(self, provider, wire, web):
+    async def test_a_pool_takes_only_its_frontends_family(self, provider, connect, wire, web):
         both = replace(web, families=("IPv6", "IPv4"))
-        with pytest.raises(TargetRejected, match="its frontend's IP family") as rejection:
-            await provider.update_targets(both, [A, Target("fd00::1")], ())
-        assert rejection.value.ids == {"fd00::1"} and not puts(wire)
-        wire.instead = lambda r: (
-            r.url.path == PUBLIC_IP.lower() and Failure(403, "AuthorizationFailed").response()
-        )
-        await provider.update_targets(both, [A], ())
-        assert len(puts(wire)) == 1
+        seen = await provider.observe(both)
+        assert seen.families == ["IPv4"] and "only IPv4" in seen.warnings[0]
+        forbidden = Failure(403, "AuthorizationFailed")
+        wire.instead = lambda request: request.url.path == PUBLIC_IP.lower() and forbidden.response()
+        assert not (await (await connect()).observe(both)).families
 
     @pytest.mark.parametrize("source", ["pool", "subnet", "frontend", "option"])
     async def test_the_virtual_network_is_found(self, connect, fake, web, pool, source):

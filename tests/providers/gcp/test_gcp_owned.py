@@ -125,6 +125,9 @@ async def test_a_group_that_another_replica_made_is_seen_at_once(provider, conne
 async def test_a_zone_gets_its_group_with_its_first_node(provider, fake, wire):
     wire.instead = lambda request: ZONES[1] in request.url.path and Failure(503, "backendError").response()
     await provider.ensure(spec := service_spec())
+    with pytest.raises(TargetRejected) as rejection:
+        await provider.update_targets(spec, [A, stuck := Target(f"{ZONES[1]}/c")], ())
+    assert rejection.value.ids == {stuck.id}
     await provider.update_targets(spec, [A], ())
     assert ids((await provider.observe(spec)).targets) == [A.id]
     fake.only("backendServices").pop("backends")

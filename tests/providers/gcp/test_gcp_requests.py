@@ -34,7 +34,7 @@ SPEC = service_spec(attach="theirs")
         ({"zones": "b"}, "not one of europe-west1-b, europe-west1-c"),
         ({"node-tags": "A B"}, "not a tag"),
         ({"drain-timeout": "2h"}, "at most 1h"),
-        ({"allow": "shop"}, "NAMESPACE=IP"),
+        ({"allow": "shop"}, "NAMESPACE=VALUE"),
         ({"endpoint": "http://127.0.0.1:1"}, "check the options endpoint"),
         ({"endpoint": f"http://me:{TOKEN}@127.0.0.1:1"}, "no user name, password"),
     ],
