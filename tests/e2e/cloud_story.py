@@ -4,6 +4,7 @@ from tests.lab import objects
 from tests.lab.processes import becomes, eventually
 
 NODE_PORT = 30080
+CHECK_PORT = 30081
 _QUICK = ("--local-removal-delay=1s", "--resync-period=2s", "--provider-rate=0", "--allow-attach=default=*")
 
 
@@ -39,7 +40,9 @@ class CloudStory:
         await cluster.create(*cloud.nodes)
         # A load balancer that sends traffic before its first check gets only nodes that have a pod.
         await cluster.place("web", "a", "b", "c")
-        await cluster.create(objects.service("web", "Local", ports=ports, annotations=annotations))
+        service = objects.service("web", "Local", ports=ports, annotations=annotations)
+        service["spec"]["healthCheckNodePort"] = CHECK_PORT
+        await cluster.create(service)
         return await run_controller(*_QUICK, *cloud.flags, env=cloud.env)
 
     async def _maintain(self, cluster, controller, cloud, foreign):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.e2e.cloud_story import NODE_PORT, CloudStory
+from tests.e2e.cloud_story import CHECK_PORT, NODE_PORT, CloudStory
 from tests.e2e.lossy import Lossy
 from tests.lab import objects
 from tests.lab.command import provider_flags
@@ -30,6 +30,7 @@ class AzureCloud:
 
     async def make_pool(self):
         self.pool = self.fake.make_pool(80, NODE_PORT)
+        self.fake.probes[-1]["properties"]["port"] = CHECK_PORT
         return self.pool
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.e2e.cloud_story import CloudStory
+from tests.e2e.cloud_story import CHECK_PORT, CloudStory
 from tests.e2e.lossy import Lossy
 from tests.lab import objects
 from tests.lab.command import provider_flags
@@ -26,7 +26,9 @@ class GoogleCloud:
         self.fake.drop(node)
 
     async def make_pool(self):
-        return self.fake.made_elsewhere(80)["name"]
+        service = self.fake.made_elsewhere(80)
+        self.fake.only("healthChecks")["httpHealthCheck"]["port"] = CHECK_PORT
+        return service["name"]
 
     async def leftovers(self):
         return self.fake.leftovers()
