@@ -1,8 +1,7 @@
 """Consistent, paged reads."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -20,6 +19,11 @@ _PAGE_BYTES = 2 << 20
 class _PageMetadata(Wire):
     resource_version: str
     next_page: str = field(default="", name="continue")
+
+
+class _Page(Wire, Generic[T]):
+    metadata: _PageMetadata
+    items: list[T] | None
 
 
 class _Identity(Struct):
@@ -40,8 +44,11 @@ async def list_all(
     items: list[T] = []
     params = {"limit": str(_FIRST_PAGE), **(selectors or {})}
     action = f"list {resource.plural}"
+    shape: Any = resource.shape
+    pages = msgspec.json.Decoder(_Page[shape])
     while True:
-        page, size = _read_page(resource, await api.get(resource.path, action, params), action)
+        body = await api.get(resource.path, action, params)
+        page = decode_reply(pages, body, action)
         items.extend(map(resource.slim, page.items or ()))
         if on_page:
             on_page(len(items))
@@ -49,9 +56,9 @@ async def list_all(
             return items, page.metadata.resource_version
         params["continue"] = page.metadata.next_page
         # A page is held whole while it is decoded, and an attached Service may be 70 KB.
-        fitting = _PAGE_BYTES * len(page.items) // size if page.items else _LARGEST_PAGE
+        fitting = _PAGE_BYTES * len(page.items) // len(body) if page.items else _LARGEST_PAGE
         params["limit"] = str(max(1, min(_LARGEST_PAGE, fitting)))
-        del page
+        del page, body
 
 
 async def get_one(api: ApiReader, resource: Resource[T], name: str) -> T | None:
@@ -63,7 +70,7 @@ async def get_one(api: ApiReader, resource: Resource[T], name: str) -> T | None:
         if error.status == 404:
             return None
         raise
-    return resource.slim(decode_reply(_object_decoder(resource.shape), body, action))
+    return resource.slim(decode_reply(msgspec.json.Decoder(resource.shape), body, action))
 
 
 async def cluster_uid(api: ApiReader) -> str:
@@ -77,18 +84,3 @@ def decode_reply(decoder: "msgspec.json.Decoder[T]", body: bytes | msgspec.Raw, 
         return decoder.decode(body)
     except msgspec.DecodeError as error:
         raise ApiError(f"cannot {action}: unexpected reply ({error})") from None
-
-
-def _read_page(resource: Resource[T], body: bytes, action: str) -> tuple[Any, int]:
-    return decode_reply(_page_decoder(resource.shape), body, action), len(body)
-
-
-@cache
-def _page_decoder(shape: Any) -> "msgspec.json.Decoder[Any]":
-    fields = [("metadata", _PageMetadata), ("items", list[shape] | None)]
-    return msgspec.json.Decoder(msgspec.defstruct("Page", fields))
-
-
-@cache
-def _object_decoder(shape: Any) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(shape)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 import structlog
@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader
 from lbsync.kube.listing import decode_reply, list_all
-from lbsync.kube.resources.base import Resource, WireObject
+from lbsync.kube.resources.base import Resource
 from lbsync.util.backoff import backoff
 
 T = TypeVar("T")
@@ -61,10 +61,7 @@ class Watch(Generic[T]):
         self._selectors = selectors or {}
         self._store = store
         self._on_caught_up = on_caught_up
-        fields = [("type", str), ("object", resource.shape)]
-        self._events: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
-            msgspec.defstruct("Event", fields, gc=False)
-        )
+        self._objects = msgspec.json.Decoder(resource.shape)
         self._action = f"watch {resource.plural}"
         self._seconds = math.ceil(api.access.watch_timeout)
         self._grace = min(5.0, api.access.api_timeout)
@@ -141,22 +138,13 @@ class Watch(Generic[T]):
 
     def _apply(self, line: bytes) -> str:
         self._heard()
-        try:
-            event = decode_reply(self._events, line, self._action)
-        except ApiError:
-            self._raise_if_error(line)  # a Status need not fit the resource's shape
-            raise
+        event = decode_reply(_EVENTS, line, self._action)
         if event.type == "ERROR":
-            self._raise_if_error(line)
-        wire: WireObject = event.object
+            status = decode_reply(_STATUSES, event.object, self._action)
+            raise ApiError(f"cannot {self._action}: HTTP {status.code}: {status.message}", status.code)
+        wire = decode_reply(self._objects, event.object, self._action)
         if event.type == "DELETED":
             self._store.drop(self._resource.slim(wire))
         elif event.type != "BOOKMARK":
             self._store.put(self._resource.slim(wire))
         return wire.metadata.resource_version or ""
-
-    def _raise_if_error(self, line: bytes) -> None:
-        event = decode_reply(_EVENTS, line, self._action)
-        if event.type == "ERROR":
-            status = decode_reply(_STATUSES, event.object, self._action)
-            raise ApiError(f"cannot {self._action}: HTTP {status.code}: {status.message}", status.code)
