@@ -46,7 +46,8 @@ def peer_binary() -> Path:
 def start(who: str, kubeconfig: Path, cloud_url: str, handover: list[str], folder: Path) -> Process:
     if who == LBSYNC:
         # The peer takes only Services with no class, and both must work on the very same ones.
-        flags = ("--leader-elect=true", "--default-class", *provider_flags("webhook", {"url": cloud_url}))
+        provider = provider_flags("webhook", {"url": cloud_url, "stop-time": "0s"})
+        flags = ("--leader-elect=true", "--default-class", *provider)
         return Controller(kubeconfig, folder, *flags, *handover)
     isolation.require_no_route()
     config = folder / "cloud.conf"

@@ -2,7 +2,10 @@ openapi: 3.0.3
 info:
   title: lbsync webhook provider
   version: "1"
-  description: What a server implements to be lbsync's provider. Both sides ignore unknown fields.
+  description: >-
+    What a server implements to be lbsync's provider. Both sides ignore unknown fields. A reply may be
+    compressed with gzip or deflate. Up to `--concurrency` requests run at once, at no limit of rate unless
+    `--provider-rate` sets one.
 security:
   - {}
   - bearer: []
@@ -51,6 +54,9 @@ paths:
     delete:
       operationId: deleteBalancer
       summary: Delete an owned load balancer
+      description: >-
+        lbsync reads first, to check the owner. If that finds nothing although this process has sent a PUT,
+        it deletes anyway, in case your reads lag.
       responses:
         "204": {description: Deleted.}
         "404": {$ref: "#/components/responses/NotFound"}
@@ -145,7 +151,9 @@ components:
               nodePort: {type: integer, minimum: 1, maximum: 65535}
         healthCheck:
           type: object
-          description: HTTP GET of `path` on `port` of each backend. Without a path, a TCP check of `port`.
+          description: >-
+            HTTP GET of `path` on `port` of each backend. Without a path, a TCP check of `port`. Report it for
+            an attached pool too, or a Local Service gets only the nodes that have a working pod.
           required: [port]
           properties:
             port: {type: integer, minimum: 1, maximum: 65535}

@@ -1,4 +1,4 @@
-"""The public API for provider adapters. See docs/writing-a-provider.md."""
+"""The public API for provider adapters. See docs/providers/writing-a-provider.md."""
 
 from lbsync.core.model.balancer import (
     Balancer,

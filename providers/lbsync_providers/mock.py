@@ -1,4 +1,4 @@
-"""Load balancers in memory, for demos and tests. Public: see docs/providers/mock.md."""
+"""Load balancers in memory, for demos and tests. Public: see docs/providers/webhook.md."""
 
 import asyncio
 import fcntl
@@ -46,6 +46,8 @@ _OPTIONS = (
 
 
 class MockBalancer(Struct, kw_only=True, forbid_unknown_fields=True):
+    """An entry of the state file. A file that cannot be read is refused, and never overwritten."""
+
     owner: Owner | None = None
     ip: str | None = None
     listeners: tuple[Listener, ...] = ()
@@ -55,7 +57,7 @@ class MockBalancer(Struct, kw_only=True, forbid_unknown_fields=True):
     targets: dict[str, str] = {}
     """Node name by address; empty for a foreign target."""
     health: dict[str, Health] = {}
-    """By address or node name."""
+    """By address or node name. It overrides the options."""
     passthrough: bool = False
     blind_check: bool = False
     hazards: dict[str, str] = {}
@@ -82,6 +84,11 @@ class _State(Struct, forbid_unknown_fields=True):
 
 
 class MockProvider(Provider):
+    """A test may read or change any public attribute at any time.
+
+    Raise in `before_call` to fail a call, or in `after_call` to imitate a lost reply.
+    """
+
     capabilities = Capabilities(
         protocols=frozenset({"TCP", "UDP", "SCTP"}),
         source_ranges=True,
