@@ -86,7 +86,7 @@ def main(arguments: Sequence[str] | None = None, name: str = "lbsync") -> int:
         help_command = f"{error.ctx.command_path if error.ctx else name} --help"
         click.echo(f"lbsync: {error.format_message()} See: {help_command}", err=True)
     except (InputError, ApiError, ProviderError) as error:
-        click.echo(f"lbsync: {printable(' '.join(str(error).split()))}", err=True)
+        click.echo(f"lbsync: {printable(' '.join(str(error).splitlines()))}", err=True)
     except click.Abort:
         return 130
     except BrokenPipeError:

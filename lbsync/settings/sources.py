@@ -9,7 +9,8 @@ from typing import Any
 from lbsync.settings.table import SETTINGS, Setting
 from lbsync.util.errors import InputError
 from lbsync.util.files import read_bytes, to_text
-from lbsync.util.yaml_reader import Malformed, yaml_documents
+from lbsync.util.malformed import Malformed
+from lbsync.util.yaml_reader import yaml_documents
 
 Texts = Mapping[str, Sequence[str]]
 Given = Mapping[str, Sequence[tuple[str, str]]]

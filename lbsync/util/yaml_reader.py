@@ -18,7 +18,6 @@ from yaml import (
 
 from lbsync.util.malformed import Malformed
 
-__all__ = ["Malformed", "Progress", "boolean_or_number", "yaml_documents"]
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 10_000_000
 _CHARACTERS_PER_VALUE = 10
@@ -48,6 +47,8 @@ def yaml_documents(
 
 def boolean_or_number(text: str) -> Any:
     """What YAML makes of this text without quotes, if it is one of those. Anything else stays text."""
+    if text in ("y", "Y", "n", "N"):  # booleans in kubectl, but not in PyYAML
+        return text in "yY"
     with suppress(ValueError):
         if _BOOLEAN_OR_NUMBER.fullmatch(text) and isinstance(value := yaml.safe_load(text), int | float):
             return value

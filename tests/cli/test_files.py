@@ -216,7 +216,7 @@ def test_a_broken_file_in_a_folder_is_named(cli, save, tmp_path):
         ("a: 1\nb:\xa02\n\nc: 3", "2", r'line 2 is "b:\xa02"'),
         ("a:\n\xa0\xa0b: 1", "2", r'line 2 is "\xa0\xa0b: 1"'),
         ("a: 1\r\nb: \x1b[2J", "2", r'line 2 is "b: \x1b[2J"'),
-        ("a: 1\n b: 2", "1 or 2", 'line 1 is "a: 1"; line 2 is " b: 2"'),
+        ("a: 1\n  b: 2", "1 or 2", 'line 1 is "a: 1"; line 2 is "  b: 2"'),
         ("a: 1\nb: 'open\nc: 3\n", "2", 'line 2 is "b: \'open"'),
     ],
 )

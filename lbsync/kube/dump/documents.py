@@ -16,9 +16,7 @@ from lbsync.util.yaml_reader import Progress, boolean_or_number, yaml_documents
 
 T = TypeVar("T")
 # `kubectl cluster-info dump` prints container logs between its lists.
-_LOGS = re.compile(
-    r"==== START logs for (?<![^\n]==== START logs for ).*?(?:==== END logs for [^\n]*|\Z)", re.S
-)
+_LOGS = re.compile(r"\n==== START logs for .*?(?:==== END logs for [^\n]*|\Z)", re.DOTALL)
 _JSON_START = re.compile(r"\s*+[{\[]")
 _JSON_DOCUMENTS = msgspec.json.Decoder(Raw)
 _JSON_LEVEL = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None)

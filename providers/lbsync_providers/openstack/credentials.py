@@ -6,7 +6,8 @@ from pathlib import Path
 
 from lbsync.provider import ConfigError, Options
 from lbsync.util.files import to_text
-from lbsync.util.yaml_reader import Malformed, yaml_documents
+from lbsync.util.malformed import Malformed
+from lbsync.util.yaml_reader import yaml_documents
 from lbsync_providers._kit.http import base_url
 from lbsync_providers._kit.resources import Json
 

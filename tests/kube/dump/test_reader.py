@@ -83,12 +83,15 @@ def outcome(read, data):
 @pytest.mark.lab
 def test_yaml_is_read_as_kubectl_reads_it(read):
     words = [
+        "y",
+        "Y",
         "yes",
         "Yes",
         "YES",
         "on",
         "ON",
         "True",
+        "n",
         "No",
         "off",
         "Off",
@@ -109,7 +112,7 @@ def test_yaml_is_read_as_kubectl_reads_it(read):
     as_json = subprocess.run(command, input=text, capture_output=True, check=True, env=isolated_env()).stdout
     found = read(text)
     assert found == read(as_json)
-    assert sum(node.cordoned for node in found["nodes"]) == 8 and len(found["services"]) == len(numbers)
+    assert sum(node.cordoned for node in found["nodes"]) == 10 and len(found["services"]) == len(numbers)
 
 
 @settings(max_examples=300)
