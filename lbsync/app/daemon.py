@@ -5,7 +5,7 @@ import gc
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -32,15 +32,17 @@ from lbsync.settings.groups import Settings
 from lbsync.util.backoff import backoff
 from lbsync.util.errors import InputError
 
+if TYPE_CHECKING:
+    from lbsync.app.handover import HandoverServer
+
 T = TypeVar("T")
 log = structlog.get_logger()
 
 
 async def run(settings: Settings) -> int:
     """Runs until a signal, and returns the exit code."""
-    provider = (
-        None if settings.compare else load_provider(settings.required_provider(), settings.provider_options)
-    )
+    name = None if settings.compare else settings.provider
+    provider = load_provider(name, settings.provider_options) if name else None
     if settings.engine.standby_sync and provider and not provider.capabilities.per_replica:
         raise InputError(
             f"--standby-sync needs a load balancer for each replica, which {settings.provider} has not"
@@ -82,10 +84,10 @@ class _Daemon:
             serve_probes(settings.http_address, self._problems, self._metrics),
         ):
             try:
-                if self._provider:
-                    await self._serve(connection, self._provider)
-                elif settings.compare:
+                if settings.compare:
                     await self._compare(connection, settings.compare)
+                else:
+                    await self._serve(connection)
             finally:
                 # By now every task that could write has ended.
                 if self._elector:
@@ -102,9 +104,32 @@ class _Daemon:
             self._metrics.leader.set(1)  # as in any dry run
             await engine.run()
 
-    async def _serve(self, connection: Connection, provider: Provider) -> None:
+    async def _serve(self, connection: Connection) -> None:
+        """With no provider, only handover runs."""
         settings, api = self._settings, ApiReader(connection)
-        cluster = settings.scope.cluster or await self._until_it_works(lambda: cluster_uid(api))
+        if settings.election and not settings.dry_run:
+            lease = settings.scope.names.lease
+            self._elector = Elector(api, ApiWriter(connection, None), lease, settings.election)
+        async with asyncio.TaskGroup() as tasks:
+            engine = await self._engine(connection, self._provider, tasks) if self._provider else None
+            leading = await self._start(connection, engine, tasks)
+            if engine and engine.read.role.standby_sync:
+                tasks.create_task(engine.run())
+            if self._elector:
+                await self._elector.acquire()
+                tasks.create_task(self._elector.hold())
+            self._metrics.leader.set_function(lambda: self._elector is None or self._elector.leading)
+            leading.set()
+            if not settings.dry_run:
+                tasks.create_task(publish(ApiWriter(connection, self._check_leader), settings, engine))
+            if engine:
+                await (engine.take_over() if engine.read.role.standby_sync else engine.run())
+
+    async def _engine(self, connection: Connection, provider: Provider, tasks: asyncio.TaskGroup) -> Engine:
+        settings = self._settings
+        cluster = settings.scope.cluster or await self._until_it_works(
+            lambda: cluster_uid(ApiReader(connection))
+        )
         scope = replace(settings.scope, cluster=cluster)
         read = ReadSide(provider, settings.rules, scope, settings.engine, self._metrics, self._is_stale)
         await self._until_it_works(read.provider.open)
@@ -116,57 +141,49 @@ class _Daemon:
             rules=settings.rules.profile,
             dry_run=settings.dry_run,
         )
-        async with asyncio.TaskGroup() as tasks:
-            engine = dry_engine(read) if settings.dry_run else self._live(read, provider, connection, tasks)
-            await self._watch(api, engine, tasks, engine.controller.wake_all)
-            if not read.store.by_uid:
-                hint = f"No Service has loadBalancerClass {scope.class_name} or lbsync.io/attach yet."
-                log.info("services.none", message=f"{hint} --default-class takes those with no class.")
-            leading = asyncio.Event()
-            if settings.handover.address and not settings.dry_run:
-                await self._start_handover(connection, engine, leading, tasks)
-            if read.role.standby_sync:
-                tasks.create_task(engine.run())
-            if self._elector:
-                await self._elector.acquire()
-                tasks.create_task(self._elector.hold())
-            self._metrics.leader.set_function(lambda: self._elector is None or self._elector.leading)
-            leading.set()
-            if not settings.dry_run:
-                tasks.create_task(publish(ApiWriter(connection, self._check_leader), settings, engine))
-            await (engine.take_over() if read.role.standby_sync else engine.run())
-
-    async def _start_handover(
-        self, connection: Connection, engine: Engine, leading: asyncio.Event, tasks: asyncio.TaskGroup
-    ) -> None:
-        """Returns once the engine knows the marks, or it would put drained nodes back for a moment."""
-        from lbsync.app.handover import serve_handover  # most instances need none of its imports
-
-        self._starting, started = "starting handover", asyncio.Event()
-        options, check_leader = self._settings.handover, self._check_leader
-        tasks.create_task(serve_handover(options, connection, engine, check_leader, leading, started.set))
-        await started.wait()
-        self._starting = None
-
-    def _check_leader(self) -> None:
-        if self._elector:
-            self._elector.check()
-
-    def _live(
-        self, read: ReadSide, provider: Provider, connection: Connection, tasks: asyncio.TaskGroup
-    ) -> Engine:
-        if election := self._settings.election:
-            lease = read.scope.names.lease
-            self._elector = Elector(ApiReader(connection), ApiWriter(connection, None), lease, election)
+        if settings.dry_run:
+            return dry_engine(read)
         services = ServiceWriter(ApiWriter(connection, self._check_leader))
         events = EventRecorder(services.event)
         tasks.create_task(events.run())
         return live_engine(read, provider, services, events.publish, self._check_leader)
 
+    async def _start(
+        self, connection: Connection, engine: Engine | None, tasks: asyncio.TaskGroup
+    ) -> asyncio.Event:
+        """Starts what every replica runs. Set the result once this one leads."""
+        settings, leading, handover = self._settings, asyncio.Event(), None
+        if settings.handover.address and not settings.dry_run:
+            from lbsync.app.handover import HandoverServer  # most instances need none of its imports
+
+            registry = self._metrics.registry
+            handover = HandoverServer(
+                settings, connection, engine, registry, self._is_stale, self._check_leader
+            )
+        fed = handover or engine
+        assert fed  # the command has checked the flags
+        await self._watch(
+            ApiReader(connection), fed, tasks, engine.controller.wake_all if engine else lambda: None
+        )
+        if engine and not engine.read.store.by_uid:
+            hint = f"No Service has loadBalancerClass {settings.scope.class_name} or lbsync.io/attach yet."
+            log.info("services.none", message=f"{hint} --default-class takes those with no class.")
+        if handover:
+            # The engine must know the marks before it runs, or it would put drained nodes back for a moment.
+            self._starting, started = "starting handover", asyncio.Event()
+            tasks.create_task(handover.run(started.set, leading))
+            await started.wait()
+            self._starting = None
+        return leading
+
+    def _check_leader(self) -> None:
+        if self._elector:
+            self._elector.check()
+
     async def _watch(
         self,
         api: ApiReader,
-        engine: Engine | ComparingEngine,
+        engine: "Engine | ComparingEngine | HandoverServer",
         tasks: asyncio.TaskGroup,
         wake: Callable[[], None],
     ) -> None:

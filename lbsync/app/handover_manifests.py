@@ -6,8 +6,14 @@ from copy import deepcopy
 from typing import Any
 
 from lbsync.app.rights import Manifest, Need, Place, grants
-from lbsync.core.handover.marks import OPT_IN_LABEL, SENTINEL_NAMESPACE_ANNOTATION, HandoverNames
-from lbsync.core.handover.requests import CONTROLLER_USERS, WEBHOOK_PATH, WEBHOOK_TIMEOUT
+from lbsync.core.handover.names import (
+    CONTROLLER_USERS,
+    OPT_IN_LABEL,
+    SENTINEL_NAMESPACE_ANNOTATION,
+    WEBHOOK_PATH,
+    WEBHOOK_TIMEOUT,
+    HandoverNames,
+)
 from lbsync.engine.options import HandoverOptions
 from lbsync.kube.access import Access
 from lbsync.kube.client import ApiWriter, connect

@@ -1,6 +1,6 @@
 """What is in handover, for the commands."""
 
-from lbsync.core.handover.marks import HandoverNames
+from lbsync.core.handover.names import HandoverNames
 from lbsync.engine.handover.inventory import Inventory, read_inventory
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader

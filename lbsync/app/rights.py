@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lbsync.core.handover.marks import HandoverNames
+from lbsync.core.handover.names import HandoverNames
 from lbsync.core.model.stored import StoredNames
 
 Manifest = dict[str, Any]

@@ -22,7 +22,7 @@ from lbsync.kube.resources.leases import Lease
 from lbsync.util.phrases import join_first
 
 if TYPE_CHECKING:
-    from lbsync.engine.handover.inventory import Held
+    from lbsync.engine.handover.inventory import InHandover
 
 _YEAR_3000 = 32_503_680_000
 _NOT_REPORTED = Condition(
@@ -174,7 +174,7 @@ def _leader(lease: Lease) -> Leader:
     return Leader(lease.key, lease.holder or None, lease.is_held(time.time()), since)
 
 
-def _by_service(held: Sequence["Held"], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
+def _by_service(held: Sequence["InHandover"], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
     pods = {each.name: each for each in held if each.kind == "Pod"}
     found: dict[str, dict[str, NodeNote]] = defaultdict(dict)
     for piece in snapshot.slices if pods else ():
@@ -184,7 +184,7 @@ def _by_service(held: Sequence["Held"], snapshot: Snapshot) -> dict[str, list[No
     return {key: list(notes.values()) for key, notes in found.items()}
 
 
-def _note(held: "Held") -> NodeNote:
+def _note(held: "InHandover") -> NodeNote:
     what = f"The {held.cause} of pod {held.name}" if held.kind == "Pod" else "The drain of the node"
     waits = f"is waiting for {held.waiting_for}" if held.waiting_for else "may go ahead"
     # Tenants can edit these times.

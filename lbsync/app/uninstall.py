@@ -13,7 +13,7 @@ from lbsync.app.reported import is_reported_on
 from lbsync.core.decide.scope import Scope
 from lbsync.core.model.annotations import PREFIX
 from lbsync.core.model.objects import Service
-from lbsync.engine.handover.inventory import plan_removal, remove_all
+from lbsync.engine.handover.removal import remove_handover
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader, ApiWriter, connect
 from lbsync.kube.listing import get_one, list_all
@@ -105,10 +105,9 @@ class _Uninstall:
 
     async def _pods(self, apply: bool) -> None:
         inventory = await read_handovers(self._api, self._settings)
-        removals = plan_removal(inventory)
-        if apply:
-            removals = await remove_all(self._api, self._writer, self._scope.class_name, inventory)
-        self.cleanup.items += [Item("Pod", each.pod, [each.action], each.error) for each in removals]
+        where = self._scope.class_name, self._settings.handover.namespaces
+        removals = await remove_handover(self._api, self._writer, *where, inventory, apply=apply)
+        self.cleanup.items += [Item(each.kind, each.name, [each.action], each.error) for each in removals]
 
     async def _published(self, apply: bool) -> None:
         name = self._scope.names.lease

@@ -55,7 +55,7 @@ def doctor(
         given = Given(
             from_files=loaded.snapshot.from_files,
             host_proxy=host_proxy,
-            drain_time=loaded.settings.handover.drain_time,
+            drain_time=loaded.settings.handover.timing.drain_time,
             cross_zone=settings.provider_options.get("cross-zone", "").lower() in ("true", "yes", "on", "1"),
         )
         report = examine(loaded.cluster, loaded.snapshot.services_in(namespace), loaded.survey, given)

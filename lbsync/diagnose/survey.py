@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from lbsync.core.decide.members import UNKNOWN_MEMBERS, Members
 from lbsync.core.decide.scope import Scope
-from lbsync.core.handover.objects import Budget, Pod, Workload
+from lbsync.core.handover.model import Budget, Pod, Workload
 from lbsync.core.model.annotations import ATTACH, read_options
 from lbsync.core.model.balancer import Capabilities
 from lbsync.core.model.daemonsets import DaemonSet

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from lbsync.core.handover.timing import Timing
+
 
 class EngineOptions(Struct, frozen=True, kw_only=True):
     concurrency: int = 64
@@ -18,10 +20,10 @@ class HandoverOptions(Struct, frozen=True, kw_only=True):
     address: tuple[str, int] | None = None
     """None if handover is off."""
     secrets: str = ""
-    timeout: float = 600.0
-    drain_time: float = 15.0
+    timing: Timing = Timing()
     namespaces: tuple[str, ...] = ()
     """Where lbsync has rights on pods. Empty means everywhere."""
     hold_nodes: bool = False
     sentinel_namespace: str = ""
     sentinel_image: str = "registry.k8s.io/pause:3.10"
+    sentinel_pull_secrets: tuple[str, ...] = ()

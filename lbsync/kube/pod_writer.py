@@ -5,16 +5,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from lbsync.core.handover.marks import Cause, Mark, Phase
-from lbsync.core.handover.objects import DELETION_COST, SAFE_TO_EVICT, TEMPLATE_HASH, OwnerReference, Pod
+from lbsync.core.handover.mark import Cause
+from lbsync.core.handover.model import DELETION_COST, SAFE_TO_EVICT, TEMPLATE_HASH, OwnerReference, Pod
+from lbsync.core.handover.steps import Step
 from lbsync.kube.client import ApiWriter
 from lbsync.kube.listing import decode_reply
 from lbsync.kube.resources.pods import WirePod, slim_pod
 
 MERGE_PATCH = "application/merge-patch+json"
 _PODS = msgspec.json.Decoder(WirePod)
-# A ReplicaSet deletes the cheapest pod first, so a released pod goes ahead of one that is still held.
-_HELD_COST, _RELEASED_COST = "-2147483646", "-2147483647"
+_HELD_COST = "-2147483646"
+"""A ReplicaSet deletes the cheapest pod first, so it keeps asking for the one that is held."""
 
 
 class PodWriter:
@@ -24,21 +25,22 @@ class PodWriter:
         self._api = api
         self._mark = mark
 
-    async def write(self, pod: Pod, mark: Mark | None, adopter: OwnerReference | None = None) -> Pod:
-        return await (self.mark(pod, mark, adopter) if mark else self.unmark(pod))
-
-    async def mark(self, pod: Pod, mark: Mark, adopter: OwnerReference | None = None) -> Pod:
-        """With an `adopter`, also isolates the pod: it leaves its ReplicaSet for that controller."""
+    async def write(self, step: Step, *, dry_run: bool = False) -> Pod:
+        """One patch, so that an isolated pod never lacks the mark that says how to give it back."""
+        pod, mark = step.pod, step.mark
+        if mark is None:
+            return await self.unmark(pod)
         annotations = {SAFE_TO_EVICT: "true"} if mark.isolation else {}
-        if mark.cause is Cause.DELETION:
-            annotations[DELETION_COST] = _RELEASED_COST if mark.phase is Phase.RELEASED else _HELD_COST
+        if mark.cause is Cause.DELETION and pod.controller and pod.controller.kind == "ReplicaSet":
+            annotations[DELETION_COST] = _HELD_COST
         earlier = {key: _own_value(pod.annotations.get(key)) for key in annotations}
         annotations[self._mark] = replace(mark, replaced=earlier | mark.replaced).encode()
         change: dict[str, Any] = {"labels": {self._mark: "true"}, "annotations": annotations}
-        if adopter:
+        if step.adopter:
             change["labels"][TEMPLATE_HASH] = None
-            change["ownerReferences"] = _controlled_by(pod, adopter)
-        return await self._patch(pod, change)
+            change["ownerReferences"] = _controlled_by(pod, step.adopter)
+        spec = {"activeDeadlineSeconds": step.lifetime} if step.lifetime else {}
+        return await self._patch(pod, change, spec, "?dryRun=All" if dry_run else "")
 
     async def unmark(self, pod: Pod) -> Pod:
         """Leaves the pod as it was before, which gives an isolated one back to its ReplicaSet."""
@@ -73,10 +75,10 @@ class PodWriter:
     async def delete(self, pod: Pod) -> None:
         await self._api.send("DELETE", _path(pod), "delete pods", {"preconditions": {"uid": pod.uid}})
 
-    async def _patch(self, pod: Pod, change: dict[str, Any]) -> Pod:
+    async def _patch(self, pod: Pod, change: dict[str, Any], spec: object = None, query: str = "") -> Pod:
         same = {"resourceVersion": pod.version} if pod.version else {"uid": pod.uid}
-        patch = {"metadata": same | change}
-        body = await self._api.send("PATCH", _path(pod), "patch pods", patch, MERGE_PATCH)
+        patch = {"metadata": same | change} | ({"spec": spec} if spec else {})
+        body = await self._api.send("PATCH", _path(pod) + query, "patch pods", patch, MERGE_PATCH)
         return slim_pod(decode_reply(_PODS, body, "patch pods"), self._mark)
 
 
@@ -86,7 +88,7 @@ def _path(pod: Pod) -> str:
 
 def _own_value(text: str | None) -> str | None:
     """Not what an instance of another class has pinned the pod with, which that one takes back itself."""
-    return None if text in (_HELD_COST, _RELEASED_COST) else text
+    return None if text == _HELD_COST else text
 
 
 def _controlled_by(pod: Pod, controller: OwnerReference) -> list[OwnerReference]:

@@ -1,10 +1,11 @@
-"""A sentinel's manifest. Its shape is what makes every drainer evict it and wait: see docs/handover.md."""
+"""A sentinel's manifest. Its shape is what makes every drainer evict it and wait: see docs/drains.md."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 
-from lbsync.core.handover.marks import HandoverNames
-from lbsync.core.handover.objects import OwnerReference
+from lbsync.core.handover.model import OwnerReference
+from lbsync.core.handover.names import SENTINEL_IMAGE, HandoverNames
 
 SENTINEL_PREFIX = "lbsync-sentinel-"
 
@@ -34,7 +35,12 @@ def sentinel_spec(image: str) -> dict[str, Any]:
 
 
 def sentinel_manifest(
-    node: str, names: HandoverNames, image: str, deployment_uid: str, daemon_set_uid: str
+    node: str,
+    names: HandoverNames,
+    image: str,
+    pull_secrets: Sequence[str],
+    deployment_uid: str,
+    daemon_set_uid: str,
 ) -> dict[str, Any]:
     """The name follows from the node's, so that a repeated creation makes no second one."""
     digest = sha256(f"{names.owner}/{node}".encode()).hexdigest()[:10]
@@ -42,6 +48,7 @@ def sentinel_manifest(
         "name": f"{SENTINEL_PREFIX}{node.partition('.')[0][:36]}-{digest}",
         "labels": {"app.kubernetes.io/name": "lbsync-sentinel", names.sentinel: "true"},
         "annotations": {
+            SENTINEL_IMAGE: image,
             "cluster-autoscaler.kubernetes.io/daemonset-pod": "true",
             "cluster-autoscaler.kubernetes.io/enable-ds-eviction": "true",
         },
@@ -51,5 +58,9 @@ def sentinel_manifest(
         ],
     }
     # Bound by name, it needs no NoSchedule toleration, with which Karpenter would leave it running.
-    placed = {"nodeName": node, "tolerations": [{"operator": "Exists", "effect": "NoExecute"}]}
+    placed = {
+        "nodeName": node,
+        "tolerations": [{"operator": "Exists", "effect": "NoExecute"}],
+        "imagePullSecrets": [{"name": name} for name in pull_secrets],
+    }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": sentinel_spec(image) | placed}

@@ -35,9 +35,9 @@ _STATUSES = msgspec.json.Decoder(_Status)
 
 
 class Store(Struct, Generic[T], frozen=True):
-    replace: Callable[[list[T]], None]
-    put: Callable[[T], None]
-    drop: Callable[[T], None]
+    replace: Callable[[list[T]], object]
+    put: Callable[[T], object]
+    drop: Callable[[T], object]
 
 
 class Watch(Generic[T]):

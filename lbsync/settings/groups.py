@@ -6,6 +6,7 @@ from typing import Any
 from lbsync.core.cluster.addresses import ADDRESS_TYPES
 from lbsync.core.cluster.node_rules import DEPARTURE_LABELS, DEPARTURE_TAINTS, Profile, Rules
 from lbsync.core.decide.scope import Scope
+from lbsync.core.handover.timing import Timing
 from lbsync.engine.options import EngineOptions, HandoverOptions
 from lbsync.kube.access import Access, Election
 from lbsync.settings.sources import Given, Texts, value_of
@@ -58,12 +59,16 @@ class Settings:
         self.handover = HandoverOptions(
             address=value["handover-address"],
             secrets=value["handover-secrets"] or "",
-            timeout=value["handover-timeout"],
-            drain_time=value["handover-drain-time"],
+            timing=Timing(
+                timeout=value["handover-timeout"],
+                drain_time=value["handover-drain-time"],
+                kube_proxy=value["kube-proxy-lag"],
+            ),
             namespaces=tuple(value["handover-namespace"]),
             hold_nodes=value["hold-nodes"],
             sentinel_namespace=value["sentinel-namespace"] or "",
             sentinel_image=value["sentinel-image"],
+            sentinel_pull_secrets=tuple(value["sentinel-pull-secret"]),
         )
         self.compare = Profile(value["compare"]) if value["compare"] else None
         self.election = _election(value) if value["leader-elect"] else None

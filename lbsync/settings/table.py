@@ -141,13 +141,17 @@ COMPARE = Group("Comparing", (
 HANDOVER = Group("Handover", (
     Setting("handover-address", "HOST:PORT", values.address, None,
             "Where the admission webhook is served. Without it, and in a dry run, handover is off."),
-    _period("handover-timeout", _HANDOVER.timeout, "The longest that a pod or a node is held."),
-    _delay("handover-drain-time", _HANDOVER.drain_time,
+    _period("handover-timeout", _HANDOVER.timing.timeout, "The longest that a pod or a node is held."),
+    _delay("handover-drain-time", _HANDOVER.timing.drain_time,
            "The longest that a held pod waits for open connections to end."),
+    _delay("kube-proxy-lag", _HANDOVER.timing.kube_proxy,
+           "The longest that kube-proxy needs to act on a change of endpoints."),
     Setting("handover-namespace", "NAMESPACE", values.namespace, None,
             "A namespace in which lbsync has rights on pods. Without it, all.", repeatable=True),
     _switch("hold-nodes", "Hold each drain until every load balancer has let the node go."),
     Setting("sentinel-image", "IMAGE", values.word, _HANDOVER.sentinel_image, "The sentinel pods' image."),
+    Setting("sentinel-pull-secret", "NAME", values.word, None,
+            "A Secret in the sentinels' namespace with which to pull that image.", repeatable=True),
 ))
 HANDOVER_FILES = Group("Handover set-up", (
     Setting("handover-secrets", "DIR", str, None, "The folder that holds tls.crt, tls.key and token."),

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import yaml
 
-from lbsync.core.handover.marks import HandoverNames
+from lbsync.core.handover.names import HandoverNames
 from tests.diagnose.placements import daemon_set
 from tests.diagnose.workloads import ATTACHED, LABELS, budget, namespace, on_mock, web, workload
 from tests.lab.objects import AUTOSCALER, CLASS, EXCLUDE, endpoint_slice, node, nodes, service

@@ -9,7 +9,7 @@ from cryptography import x509
 
 from lbsync.app.handover_secrets import Secrets
 from lbsync.cli import main
-from lbsync.core.handover.marks import HandoverNames
+from lbsync.core.handover.names import HandoverNames
 from tests.deploy.tools import CONFIGURATIONS, container, rendered
 from tests.lab.objects import CLASS
 

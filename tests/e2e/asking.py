@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import msgspec
 
-from lbsync.core.handover.marks import Cause, HandoverNames, Mark, Phase
+from lbsync.core.handover.mark import Cause, Mark, Phase
+from lbsync.core.handover.names import HandoverNames
 from tests.lab.command import lbsync
 from tests.lab.objects import CLASS
 
@@ -28,14 +29,14 @@ async def condition(cluster, name, kind):
     return next((each["status"] for each in conditions if each["type"] == f"lbsync.io/{kind}"), None)
 
 
-async def held_pod(cluster, name, phase=Phase.REPLACE, **fields):
+async def held_pod(cluster, name, phase=Phase.WAIT, **fields):
     """A pod on node a, marked as the controller marks one whose eviction it holds."""
     spec = {"nodeName": "a", "containers": [{"name": "main", "image": "app"}]}
     pod = await cluster.create({"kind": "Pod", "metadata": {"name": name}, "spec": spec})
     now, key = time.time(), HandoverNames(CLASS).mark
     times = {"since": now, "asked": now, "deadline": now + 600}
     mark = Mark(
-        version=1,
+        version=2,
         uid=pod["metadata"]["uid"],
         cause=Cause.EVICTION,
         phase=phase,

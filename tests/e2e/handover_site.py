@@ -6,7 +6,11 @@ import json
 import signal
 from contextlib import AsyncExitStack
 
-from lbsync.core.handover.marks import HandoverNames
+import pytest
+import pytest_asyncio
+
+from lbsync.app.rights import RIGHTS, Need
+from lbsync.core.handover.names import HandoverNames
 from tests.lab import objects
 from tests.lab.cluster import Cluster, path
 from tests.lab.command import Controller, Kubectl, lbsync, provider_flags
@@ -21,28 +25,22 @@ CONTROLLERS = (
     "deployment",
     "replicaset",
     "statefulset",
+    "daemonset",
+    "resourcequota",
     "disruption",
     "garbagecollector",
     "endpointslice",
     "namespace",
 )
-SERVICE_RIGHTS = (
-    ("list watch", "nodes services endpointslices"),
-    ("patch", "services services/status"),
-    ("create", "events"),
-    ("get create update", "leases"),
-)
-POD_RIGHTS = (
-    ("get list watch patch", "pods"),
-    ("create", "pods/eviction"),
-    ("get", "persistentvolumeclaims replicasets deployments statefulsets"),
-    ("list", "poddisruptionbudgets"),
-)
-SENTINEL_RIGHTS = (("create delete", "pods"), ("get", "daemonsets"), ("list watch patch", "configmaps"))
+HOLD_NODES = ("--hold-nodes", f"--sentinel-namespace={SENTINELS}")
+
+
+def rights(*needs):
+    return [(each.verbs, each.resources) for each in RIGHTS if each.need in (Need.ALWAYS, Need.LIVE, *needs)]
 
 
 class Site(AsyncExitStack):
-    """lbsync has only the rights that docs/handover.md lists. Each app has its own namespace and nodes."""
+    """lbsync has only the rights that the reference lists. Each app has its own namespace and nodes."""
 
     def __init__(self, folder):
         super().__init__()
@@ -52,7 +50,7 @@ class Site(AsyncExitStack):
         self.controller = None
         self.started = []
         self.unready = set()
-        """Namespaces whose new pods do not turn Ready."""
+        """Namespaces whose new pods do not turn Ready. Nor does any pod of the version "never"."""
         self._numbers = itertools.count(1)
         self._manager = self._flags = None
 
@@ -64,9 +62,11 @@ class Site(AsyncExitStack):
         self.plane.start_scheduler()
         self.restart_manager()
         kubelet = await self.enter_async_context(Kubelet(self.cluster, startup=0))
-        kubelet.may_be_ready = lambda pod: pod["metadata"]["namespace"] not in self.unready
+        kubelet.may_be_ready = lambda pod: (
+            pod["metadata"]["namespace"] not in self.unready and version_of(pod) != "never"
+        )
         self.callback(lambda: [controller.kill() for controller in self.started])
-        self.kubeconfig = await self.account("lbsync", *POD_RIGHTS, *SENTINEL_RIGHTS)
+        self.kubeconfig = await self.account("lbsync", *rights(*Need))
         await self.cluster.create(namespace("probe"))
         await self.set_up()
 
@@ -75,8 +75,8 @@ class Site(AsyncExitStack):
             self._manager.kill()
         self._manager = self.plane.start_controllers(*CONTROLLERS, flags=("--kube-api-qps=200", *flags))
 
-    async def account(self, name, *rights):
-        token = await self.cluster.account(name, *SERVICE_RIGHTS, *rights)
+    async def account(self, name, *rules):
+        token = await self.cluster.account(name, *rules)
         return self.plane.write_kubeconfig(name, token=token)
 
     async def set_up(self, secrets=None):
@@ -89,24 +89,23 @@ class Site(AsyncExitStack):
     def kubectl(self, *arguments):
         return Kubectl(self.plane.kubeconfig, self.folder, *arguments)
 
-    async def launch(self, *flags, kubeconfig=None, port=None):
+    async def launch(self, *flags, kubeconfig=None, port=None, provider=True):
+        times = {"health-poll": "200ms", "notice-time": "1s", "start-time": "1s", "stop-time": "0s"}
         usual = (
-            *provider_flags(
-                "webhook",
-                {"url": self.hook.url, "health-poll": "200ms", "notice-time": "5s", "stop-time": "0s"},
-            ),
+            *(provider_flags("webhook", {"url": self.hook.url} | times) if provider else ()),
+            "--kube-proxy-lag=200ms",
             *("--cluster-name=lab", "--local-removal-delay=5m", f"--handover-secrets={self.secrets}"),
             f"--handover-address=127.0.0.1:{port or self.port}",
         )
         self.started.append(Controller(kubeconfig or self.kubeconfig, self.folder, *usual, *flags))
         return await self.started[-1].ready()
 
-    async def run(self, *flags, kubeconfig=None, says="would be let go"):
+    async def run(self, *flags, kubeconfig=None, says="would be let go", provider=True):
         """The controller that the API server asks. One that runs with the same flags is kept."""
         if not (self.controller and self.controller.running and self._flags == (flags, kubeconfig)):
             await self.stop()
             self.controller, self._flags = (
-                await self.launch(*flags, kubeconfig=kubeconfig),
+                await self.launch(*flags, kubeconfig=kubeconfig, provider=provider),
                 (flags, kubeconfig),
             )
             await self.answers(says)
@@ -135,6 +134,7 @@ class Site(AsyncExitStack):
             return reply.status, " ".join(said)
 
     async def app(self, *, replicas=1, nodes=3, policy="Local", kind="Deployment", annotations=None, **spec):
+        """With `notice`, another controller serves its Service, and needs that long to notice a change."""
         app = App(self, next(self._numbers), nodes)
         await app.create(replicas, policy, kind, annotations or {}, spec)
         return app
@@ -147,6 +147,10 @@ def namespace(name):
 def mark_of(pod):
     text = pod["metadata"].get("annotations", {}).get(NAMES.mark)
     return json.loads(text) if text else {}
+
+
+def version_of(pod):
+    return pod["metadata"].get("annotations", {}).get("version")
 
 
 def is_ready(pod):
@@ -174,19 +178,27 @@ class App:
             pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
         annotations = {"lbsync.io/node-selector": f"app={self.namespace}"} | annotations
         workers = [objects.worker(name, address, labels=here) for name, address in self.addresses.items()]
+        fields = {"namespace": self.namespace, "annotations": annotations, "selector": {"app": "web"}}
+        service, self.kind = objects.service("web", policy, **fields), kind
+        if notice := spec.pop("notice", None):
+            del service["spec"]["loadBalancerClass"]
+            service["metadata"]["annotations"] |= {
+                "lbsync.io/notice-time": notice,
+                "lbsync.io/start-time": "0s",
+            }
+        spec |= {} if kind == "DaemonSet" else {"replicas": replicas}
         await self.cluster.create(
             namespace(self.namespace),
             *workers[: 1 if together else None],
-            objects.service(
-                "web", policy, namespace=self.namespace, annotations=annotations, selector={"app": "web"}
-            ),
-            objects.workload("web", kind, namespace=self.namespace, replicas=replicas, pod=pod, **spec),
+            service,
+            objects.workload("web", kind, namespace=self.namespace, pod=pod, **spec),
         )
         await becomes(self.endpoints, replicas)
         if together:
             await self.cluster.create(*workers[1:])
-        await becomes(self.members, set(self.nodes))
+        await becomes(self.members, set() if notice else set(self.nodes))
         self.first = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in await self.pods()}
+        self.uids = {pod["metadata"]["name"]: pod["metadata"]["uid"] for pod in await self.pods()}
         self.pod, self.node = next(iter(self.first.items()))
         self.spare = [node for node in self.nodes if node not in self.first.values()]
 
@@ -203,6 +215,24 @@ class App:
     async def endpoints(self):
         slices = await self.cluster.list("EndpointSlice", self.namespace)
         return sum(each["conditions"]["ready"] for piece in slices for each in piece.get("endpoints") or ())
+
+    async def conditions(self, name=None):
+        """Of the pod's endpoint: ready, serving and terminating."""
+        slices = await self.cluster.list("EndpointSlice", self.namespace)
+        endpoints = [each for piece in slices for each in piece.get("endpoints") or ()]
+        found = next(
+            each["conditions"] for each in endpoints if each["targetRef"]["name"] == (name or self.pod)
+        )
+        return found["ready"], found["serving"], found["terminating"]
+
+    async def gone(self, name=None):
+        """Without anybody asking again."""
+        uid = self.uids[name or self.pod]
+
+        async def check():
+            return uid not in {pod["metadata"]["uid"] for pod in await self.pods()}
+
+        await eventually(check)
 
     def members(self):
         backends = (each for balancer in self.site.hook.balancers.values() for each in balancer["backends"])
@@ -240,10 +270,17 @@ class App:
         await self.cluster.patch("Pod", name or self.pod, change, self.namespace)
 
     async def change(self, **spec):
-        await self.cluster.patch("Deployment", "web", {"spec": spec}, self.namespace)
+        await self.cluster.patch(self.kind, "web", {"spec": spec}, self.namespace)
 
-    async def roll(self):
-        await self.change(template={"metadata": {"annotations": {"version": "2"}}})
+    async def roll(self, version="2"):
+        await self.change(template={"metadata": {"annotations": {"version": version}}})
+
+    async def rolled_out(self, replicas, version="2"):
+        async def versions():
+            return [version_of(pod) for pod in await self.pods()]
+
+        await becomes(versions, [version] * replicas)
+        await self.settles(replicas)
 
     async def budget(self, allowed, **spec):
         await self.cluster.create(objects.budget("web", self.namespace, **spec))
@@ -264,7 +301,7 @@ class App:
         return (await eventually(messages))[0]
 
     async def settles(self, replicas):
-        """With so many ready pods, and nothing of lbsync's on any of them."""
+        """With so many ready pods, and nothing of lbsync's on any of them or on their slices."""
 
         async def check():
             pods = await self.pods()
@@ -275,6 +312,9 @@ class App:
                 assert metadata["ownerReferences"][0]["kind"] != "Deployment"
                 assert NAMES.mark not in metadata["labels"]
                 assert set(metadata.get("annotations", ())) <= {"version"}
+            for piece in await self.cluster.list("EndpointSlice", self.namespace):
+                assert NAMES.terminating not in piece["metadata"].get("annotations", ())
+                assert all(each["conditions"]["ready"] for each in piece.get("endpoints") or ())
             return [pod["metadata"]["name"] for pod in pods] or True
 
         return await eventually(check)
@@ -289,3 +329,36 @@ class App:
         while len(self.site.hook.requests) < seen + 4:
             assert await read() == expected
             await asyncio.sleep(0.05)
+
+
+async def held_for_health(site, **options):
+    """A lone pod on a cordoned node, isolated, whose replacement is ready but fails its check."""
+    app = await site.app(**options)
+    app.set_health(app.spare, "unhealthy")
+    await site.cluster.cordon(app.node)
+    await app.held()
+    await app.waits_for("to pass its health check")
+    return app
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def shared_site(tmp_path_factory):
+    async with Site(tmp_path_factory.mktemp("handover")) as site:
+        await site.start()
+        yield site
+
+
+@pytest.fixture
+def bare_site(shared_site):
+    """The test starts the controller that it needs."""
+    earlier = {controller: len(controller.output()) for controller in shared_site.started}
+    yield shared_site
+    output = "".join(controller.output()[earlier.get(controller, 0) :] for controller in shared_site.started)
+    print(output)
+    assert "Traceback" not in output and "unexpected reply" not in output
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def site(bare_site):
+    await bare_site.run()
+    return bare_site

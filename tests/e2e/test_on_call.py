@@ -8,7 +8,7 @@ import pytest
 import yaml
 from aiohttp import web
 
-from lbsync.core.handover.marks import Phase
+from lbsync.core.handover.mark import Phase
 from lbsync.core.model.stored import StoredNames
 from scripts.render_manifests import CHART
 from tests.cli.large import large_cluster, name_of

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from lbsync.core.handover.marks import HandoverNames, read_mark
+from lbsync.core.handover.mark import read_mark
+from lbsync.core.handover.names import HandoverNames
 from tests.lab.nodes.fleet import is_ready
 from tests.lab.objects import CLASS
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from lbsync.app.loading.controller import Controller
 from lbsync.app.snapshot import BASICS, Progress, Snapshot
-from lbsync.core.handover.marks import HandoverNames
+from lbsync.core.handover.names import HandoverNames
 from lbsync.diagnose.survey import Namespace, Survey, Surveyed
 from lbsync.kube.dump.reader import Dump
 from lbsync.kube.resources.base import Resource

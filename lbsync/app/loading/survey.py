@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lbsync.app.snapshot import Progress
-from lbsync.core.handover.marks import OPT_IN_LABEL, HandoverNames
+from lbsync.core.handover.names import OPT_IN_LABEL, HandoverNames
 from lbsync.diagnose.survey import Namespace, Survey, Surveyed
 from lbsync.engine.handover.inventory import read_inventory
 from lbsync.kube.access import ApiError

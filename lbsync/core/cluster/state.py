@@ -1,7 +1,7 @@
 """The cluster, updated one event at a time. Each update returns the keys of the Services it may affect."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from functools import reduce
 from itertools import chain
 from operator import ior
@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from lbsync.core.cluster.candidates import Candidates
 from lbsync.core.cluster.node_rules import Rules
 from lbsync.core.cluster.nodes import NodeTargets, TargetOf, target_by_address
-from lbsync.core.cluster.pod_index import PodIndex
 from lbsync.core.model.annotations import ServiceOptions, read_options
 from lbsync.core.model.balancer import Family
 from lbsync.core.model.objects import Endpoint, Hosting, Hosts, Node, Service, Slice, hosts_of
@@ -47,8 +46,6 @@ class ClusterState:
         self._slices_by_service: dict[str, dict[str, Slice]] = {}
         self.followed: dict[str, Followed] = {}
         self._candidates: dict[tuple[Selector, Family], Candidates] = {}
-        self._pod_indexes: dict[str, PodIndex] = {}
-        """Only for the namespaces that someone has asked about."""
 
     def load(
         self, nodes: Iterable[Node], services: Iterable[Service], slices: Iterable[Slice]
@@ -145,7 +142,6 @@ class ClusterState:
         candidates = [self._candidates_for(options.selector, family) for family in service.families]
         before = self.followed.get(service.key)
         self.followed[service.key] = Followed(service, options, candidates)
-        self._reindex(service)
         for each in candidates:
             each.services.add(service.key)
         if before:
@@ -154,7 +150,6 @@ class ClusterState:
     def drop_service(self, key: str) -> None:
         if followed := self.followed.pop(key, None):
             self._leave(key, followed.candidates)
-            self._pod_indexes.pop(followed.service.namespace, None)
 
     def slices_of(self, key: str) -> Iterable[Slice]:
         return self._slices_by_service.get(key, {}).values()
@@ -171,22 +166,6 @@ class ClusterState:
         if followed.works is None:
             followed.works = any(each.working for piece in self.slices_of(key) for each in piece.endpoints)
         return followed.works
-
-    def served_by(self, namespace: str, pods: Collection[str]) -> set[str]:
-        """The keys of the followed Services in which any of these pods is a working endpoint."""
-        if namespace not in self._pod_indexes:
-            keys = [key for key, each in self.followed.items() if each.service.namespace == namespace]
-            if not keys:
-                return set()
-            self._pod_indexes[namespace] = PodIndex(self._working_pods, keys)
-        return self._pod_indexes[namespace].services_of(pods)
-
-    def _working_pods(self, key: str) -> Iterator[str]:
-        return (each.pod for piece in self.slices_of(key) for each in piece.endpoints if each.working)
-
-    def _reindex(self, service: Service) -> None:
-        if index := self._pod_indexes.get(service.namespace):
-            index.outdated.add(service.key)
 
     def _judged(self, node: Node) -> Node:
         down = False
@@ -205,7 +184,6 @@ class ClusterState:
         followed = self.followed.get(key)
         if followed is None:
             return set()
-        self._reindex(followed.service)
         worked, followed.works = followed.works, None
         flipped = worked is not None and worked != self.has_working_endpoint(key)
         if not followed.service.local:

@@ -103,10 +103,13 @@ class FamilyDecision:
             return kept
 
         total = staying = 0
+        handed_over = self._local.out if self._local else ()
         for name, hosting in hosts.items():
             if (candidate := by_name.get(name)) and candidate.standing not in _BARRED:
                 total += hosting.working
-                if name not in departing and candidate.target not in self._members.rejected:
+                if not (
+                    name in departing or name in handed_over or candidate.target in self._members.rejected
+                ):
                     staying += hosting.working
         depends = staying == 0 or staying * 2 < total
         # A drain waits for its node to leave, so only the last working endpoints may keep that node.

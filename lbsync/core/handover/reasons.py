@@ -1,4 +1,4 @@
-"""The reasons of handover's Events. They are public: see docs/handover.md."""
+"""The reasons of handover's Events. They are public: see docs/drains.md."""
 
 from enum import StrEnum
 

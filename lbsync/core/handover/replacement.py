@@ -1,106 +1,110 @@
-"""Whether a held pod's replacement is on its way, and whether lbsync may start one."""
+"""What could take over a Service from a held pod, when no other pod serves yet."""
 
-from collections.abc import Container, Mapping, Sequence
+import math
+from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lbsync.core.handover.facts import Family, Pool
-from lbsync.core.handover.marks import Cause, Mark
-from lbsync.core.handover.objects import TEMPLATE_HASH, Budget, Pod
-
-UNSCHEDULABLE_FOR = 30.0
-_SLOWEST_START = 300.0  # a pod that was older than this at the request, and is not ready, is not starting
-_CLOCK_SKEW = 2.0
-_LONGEST_SLICE_LAG = 30.0
-_CATCHING_UP = 4.0  # EndpointSlices and budgets follow a pod's readiness, whose time is in whole seconds
+from lbsync.core.handover.facts import Held
+from lbsync.core.handover.mark import Cause
+from lbsync.core.handover.model import Pod, Workload
+from lbsync.core.handover.services import ServiceView
+from lbsync.core.handover.serving import can_get_traffic, ready_from, serves_from
+from lbsync.core.handover.timing import SLOWEST_START, STUCK_AFTER
+from lbsync.core.handover.workloads import policy_for
 
 
-class Outlook(Struct, frozen=True):
-    coming: int = 0
-    """Pods that the workload is starting now."""
-    just_ready: int = 0
-    stuck: bool = False
-    """A pod has stayed unschedulable."""
-    promised: bool = False
-    """Another pod is on its way out, after which a new one may start or find room."""
+class Replacement(Struct, frozen=True):
+    obstacle: str
+    """The object that is waited for, as kind/name."""
+    waiting_for: str
+    stuck_at: float = math.inf
+    serves_at: float = math.inf
+    needs_room: bool = False
+    """The held pod itself may be what keeps it from starting."""
 
 
-def outlook(
-    family: Family, held: Pod, marks: Mapping[str, Mark], going: Container[str], now: float
-) -> Outlook:
-    """`marks` and `going` are by the pod's name, and newer than `family.pods`."""
-    if family.workload is None:
-        return Outlook()
-    own, overlaps = marks[held.name], not _one_copy_only(family)
-    template = own.isolation.template_hash if own.isolation else held.labels.get(TEMPLATE_HASH)
-    settled = just_ready = starting = stuck = 0
-    for pod in family.pods:
-        mark = marks.get(pod.name)
-        if pod.terminating or pod.finished:
-            continue
-        if mark and (mark.isolation or (mark.cause is Cause.DELETION and overlaps)):
-            continue  # the workload no longer counts on it
-        if pod.ready_since is not None:
-            settled += 1
-            just_ready += not mark and now < pod.ready_since + _CATCHING_UP
-        elif pod.unschedulable_since is not None and now >= pod.unschedulable_since + UNSCHEDULABLE_FOR:
-            # In a stalled rollout, another template's trouble says nothing about this pod's replacement.
-            alike = own.cause is Cause.DELETION or pod.labels.get(TEMPLATE_HASH) == template
-            stuck, settled = stuck + alike, settled + (not alike)
-        elif pod.created < own.since - _SLOWEST_START:
-            settled += 1
-        else:
-            starting += 1
-    coming = max(0, family.workload.replicas - settled - stuck)
-    if stuck:
-        coming = min(coming, starting)
-    elif overlaps:
-        unborn = own.isolation and not any(
-            _is_newer(pod, own) and pod.name != held.name for pod in family.pods
-        )
-        coming = max(coming, starting, int(bool(unborn)))
-    return Outlook(coming, just_ready, bool(stuck), any(pod.name in going for pod in family.pods))
+def replacements(held: Held, service: ServiceView) -> Iterator[Replacement]:
+    """The nearest to serving come first."""
+    yield from _ready(held, service)
+    if not policy_for(held).runs_once():
+        yield from _starting(held, service)
+        yield from _missing(held, service)
+        yield from _after_others(held, service)
 
 
-def unlisted(family: Family, mark: Mark, marks: Container[str], pool: Pool, now: float) -> bool:
-    """A new pod is Ready, but the Service's EndpointSlices do not show it yet."""
-    return any(
-        _is_newer(pod, mark) or now < (pod.ready_since or 0) + _LONGEST_SLICE_LAG
-        for pod in family.pods
-        if pod.working and pod.name not in marks and pod.name not in pool.working
+def best_replacement(held: Held, service: ServiceView) -> Replacement | None:
+    """None if waiting can gain nothing."""
+    found = list(replacements(held, service))
+    if hopeful := [each for each in found if held.facts.now < each.stuck_at]:
+        return min(hopeful, key=lambda each: each.serves_at)
+    return None if any(each.needs_room for each in found) else next(iter(found), None)
+
+
+def is_starting(held: Held, pod: Pod) -> bool:
+    return pod.alive and pod.ready_since is None and pod.created >= held.mark.since - SLOWEST_START
+
+
+def lacks_pods(held: Held, workload: Workload) -> bool:
+    """It has fewer pods than it wants, not counting those that it has asked to delete."""
+    pods = (pod for pod in held.facts.pods.values() if pod.alive and workload.selector.matches(pod.labels))
+    marks = (held.mark if pod.name == held.pod.name else pod.mark for pod in pods)
+    overlaps = workload.kind == "Deployment"  # the others replace a pod only once it has gone
+    kept = sum(
+        not (mark and (mark.isolation or (overlaps and mark.cause is Cause.DELETION))) for mark in marks
     )
+    return kept < workload.replicas and not workload.deleting
 
 
-def _is_newer(pod: Pod, mark: Mark) -> bool:
-    return pod.created >= mark.since - _CLOCK_SKEW
+def _ready(held: Held, service: ServiceView) -> Iterator[Replacement]:
+    for other in held.others(service):
+        if can_get_traffic(held, service, other.node):
+            serves_at = serves_from(held, service, other)
+            target = f"pod {other.pod} on node {other.node}"
+            if serves_at == math.inf:
+                overdue = ready_from(held, other.pod) + 2 * service.times.start + STUCK_AFTER
+                yield Replacement(f"pod/{other.pod}", f"{target} to pass its health check", overdue)
+            else:
+                yield Replacement(f"pod/{other.pod}", f"traffic to reach {target}", serves_at=serves_at)
 
 
-def surge_obstacle(
-    pod: Pod, cause: Cause, family: Family, pools: Sequence[Pool], budgets: Sequence[Budget]
-) -> str:
-    """Why lbsync may not start the pod's replacement; empty if it may."""
-    if why := _one_copy_only(family):
-        return why
-    if cause is Cause.DELETION:
-        return "its workload starts no other pod"
-    if not (family.parent and family.parent.kind == "ReplicaSet" and TEMPLATE_HASH in pod.labels):
-        return "no ReplicaSet would replace it"
-    if declining := [pool.name for pool in pools if not pool.may_surge]:
-        return f"Service {declining[0]} has the annotation lbsync.io/handover: no-surge"
-    selectors = [budget.selector for budget in budgets if budget.selector and budget.covers(pod)]
-    if family.hash_selected or any(term.key == TEMPLATE_HASH for s in selectors for term in s.requirements):
-        return f"a Service or a PodDisruptionBudget selects it by {TEMPLATE_HASH}"
-    return ""
+def _starting(held: Held, service: ServiceView) -> Iterator[Replacement]:
+    facts = held.facts
+    for pod in sorted(held.other_pods(), key=lambda pod: -pod.created):
+        if not (service.selects(pod) and facts.stays(pod.name)):
+            continue
+        listed = service.endpoints.get(pod.name)
+        if pod.working and not (listed and listed.working):
+            waiting_for = f"the EndpointSlices to list pod {pod.name} as ready"
+            yield Replacement(f"pod/{pod.name}", waiting_for, ready_from(held, pod.name) + STUCK_AFTER)
+        elif is_starting(held, pod):
+            # A host port or an anti-affinity can make it wait for the very place of the held pod.
+            needs_room = pod.state == "Unschedulable" and not facts.is_leaving(held.pod.node)
+            waiting_for = f"pod {pod.name} ({pod.state or 'NotReady'}) to be ready"
+            yield Replacement(
+                f"pod/{pod.name}", waiting_for, pod.created + STUCK_AFTER, needs_room=needs_room
+            )
 
 
-def _one_copy_only(family: Family) -> str:
-    workload = family.workload
-    if workload is None or workload.deleting:
-        return "no Deployment manages it"
-    if workload.kind != "Deployment":
-        return f"it belongs to a {workload.kind}, not a Deployment"
-    if workload.recreate:
-        return "its Deployment's strategy is Recreate"
-    if workload.max_surge == 0:
-        return "its Deployment has maxSurge 0"
-    return "it has a volume that only one node can write to" if family.single_writer else ""
+def _missing(held: Held, service: ServiceView) -> Iterator[Replacement]:
+    mark = held.mark
+    short = [
+        each
+        for each in held.facts.workloads.values()
+        if each.replicas and each.template and service.selects(each.template) and lacks_pods(held, each)
+    ]
+    # A ReplicaSet says more than the Deployment above it, which waits for the same pod.
+    above = {each.controller.uid for each in short if each.controller}
+    for workload in (each for each in short if each.uid not in above):
+        obstacle = f"{workload.kind.lower()}/{workload.name}"
+        since = mark.obstacle_at if mark.obstacle == obstacle else held.facts.now
+        refused = f", which is refused: {workload.refusal}" if workload.refusal else ""
+        waiting_for = f"{workload.kind} {workload.name} to create a pod{refused}"
+        yield Replacement(obstacle, waiting_for, since + STUCK_AFTER, needs_room="quota" in workload.refusal)
+
+
+def _after_others(held: Held, service: ServiceView) -> Iterator[Replacement]:
+    """Most controllers replace a pod only once it has gone."""
+    for pod in held.other_pods():
+        if pod.mark and pod.controller and service.selects(pod) and not held.facts.stays(pod.name):
+            yield Replacement(f"pod/{pod.name}", f"pod {pod.name} to go, and to be replaced")

@@ -2,52 +2,68 @@
 
 import math
 
-from lbsync.core.handover.facts import Facts, Pool
-from lbsync.core.handover.objects import Pod
+from lbsync.core.cluster.node_rules import has_exclusion_label
+from lbsync.core.handover.facts import Held
+from lbsync.core.handover.services import PoolView, ServiceView
+from lbsync.core.handover.timing import FAILING_PROVIDER, WHOLE_SECOND
 from lbsync.core.model.balancer import Health
+from lbsync.core.model.objects import Endpoint
 
 
-class Serving:
-    """`name` is a working pod of `pool`, and `held` the pod that would rely on it."""
+def another_serves(held: Held, service: ServiceView) -> bool:
+    return any(serves_from(held, service, each) <= held.facts.now for each in held.others(service))
 
-    def __init__(self, facts: Facts) -> None:
-        self._now = facts.now
-        self._start_seconds = facts.balancer.start_seconds
-        lists = {id(family.pods): family.pods for family in facts.families.values()}
-        self._ready_since = {pod.name: pod.ready_since for pods in lists.values() for pod in pods}
 
-    def known(self, pool: Pool) -> bool:
-        return not pool.local or pool.exists is not None
+def serves_from(held: Held, service: ServiceView, other: Endpoint) -> float:
+    """When the pod gets traffic. Infinite if only news from the provider can tell."""
+    if not service.follows_pods:
+        return 0.0  # any node's kube-proxy finds it
+    if not can_get_traffic(held, service, other.node):
+        return math.inf
+    by_timer = _passes_from(held, service, other) + service.times.start
+    pool = reading(held, service)
+    if pool is None:
+        unread = service.pool is not None and not service.pool.failing
+        return max(by_timer, held.mark.since + FAILING_PROVIDER) if unread else by_timer
+    if other.node not in pool.members:
+        return math.inf
+    if other.node in pool.health and not _every_check_fails(held, service, pool):
+        return 0.0 if pool.health[other.node] is Health.HEALTHY else math.inf
+    return max(by_timer, pool.members[other.node] + service.times.start)
 
-    def is_checked(self, pool: Pool, held: Pod) -> bool:
-        """The load balancer picks nodes by their pods. Where no check passes at all, health says nothing."""
-        if not pool.local or pool.exists is False:
-            return False
-        failing = (
-            pool.health.get(held.node) is Health.UNHEALTHY and Health.HEALTHY not in pool.health.values()
-        )
-        return not (failing and self._age(pool, held.name, held) >= self._start_seconds)
 
-    def serves(self, pool: Pool, name: str, held: Pod) -> bool:
-        node = pool.working[name]
-        if not self.is_checked(pool, held):
-            return True
-        if not (node in pool.members and node in pool.wanted):
-            return False
-        if health := pool.health.get(node):
-            return health is Health.HEALTHY
-        checked = (name, held.name) if node == held.node else (name,)  # either makes the node pass
-        return any(self._age(pool, each, held) >= self._start_seconds for each in checked)
+def can_get_traffic(held: Held, service: ServiceView, name: str) -> bool:
+    """Whether the node is, or will be, a backend."""
+    if not service.service.local or service.times.targets_pods:
+        return True
+    if pool := reading(held, service):
+        return name in pool.wanted or name in pool.members  # the guards keep the last that serves
+    node = held.facts.nodes.get(name)
+    # A controller that has yet to drop a leaving node still sends it traffic, as it does to the held pod's.
+    return name == held.pod.node or not (node and has_exclusion_label(node))
 
-    def can_serve(self, pool: Pool, name: str) -> bool:
-        return pool.working[name] in pool.wanted
 
-    def starting(self, pool: Pool, name: str, held: Pod) -> bool:
-        """It is too early to say that its node fails the check."""
-        return self._age(pool, name, held) < 2 * self._start_seconds
+def reading(held: Held, service: ServiceView) -> PoolView | None:
+    """The pool, if lbsync writes it and has read it since the request."""
+    pool = service.pool
+    fresh = pool and pool.read_at is not None and pool.read_at >= held.mark.since and not pool.unreadable
+    return pool if fresh else None
 
-    def _age(self, pool: Pool, name: str, held: Pod) -> float:
-        ready_since = self._ready_since.get(name)
-        if not ready_since:  # of another workload, or with no time: only known to work since the request
-            ready_since = held.mark.since if held.mark else self._now
-        return self._now - max(ready_since, pool.reachable_since.get(name, -math.inf))
+
+def ready_from(held: Held, name: str) -> float:
+    """The latest time at which the pod can have turned ready."""
+    pod = held.facts.pods.get(name)
+    return pod.ready_since + WHOLE_SECOND if pod and pod.ready_since else held.mark.since
+
+
+def _passes_from(held: Held, service: ServiceView, other: Endpoint) -> float:
+    """Any ready pod on a node makes it pass its check, the held one too."""
+    beside = [other] if service.times.targets_pods else service.by_node[other.node]
+    return min(ready_from(held, each.pod) for each in beside if each.working) + held.facts.timing.kube_proxy
+
+
+def _every_check_fails(held: Held, service: ServiceView, pool: PoolView) -> bool:
+    """Then the checks cannot show where traffic goes."""
+    settled = held.facts.now >= ready_from(held, held.pod.name) + service.times.start
+    own_fails = pool.health.get(held.pod.node) is Health.UNHEALTHY or held.pod.node not in pool.members
+    return settled and own_fails and Health.HEALTHY not in pool.health.values()

@@ -10,6 +10,7 @@ from msgspec import Struct
 from lbsync.core.model.amounts import Amount, parse_amount
 from lbsync.core.model.selectors import Selector, parse_selector
 from lbsync.util.booleans import parse_bool
+from lbsync.util.durations import parse_duration
 
 DEFAULT_CLASS = "lbsync.io/lb"
 PREFIX = "lbsync.io/"
@@ -17,6 +18,9 @@ ATTACH = f"{PREFIX}attach"
 ATTACH_DESPITE = f"{PREFIX}attach-despite"
 TAKE_OVER = f"{PREFIX}take-over"
 RECORD_PREFIX = f"{PREFIX}record-"
+TERMINATING_PREFIX = f"{PREFIX}terminating-"
+NOTICE_TIME = f"{PREFIX}notice-time"
+START_TIME = f"{PREFIX}start-time"
 HEALTH_CHECK = f"{PREFIX}health-check"
 PROXY_PROTOCOL = f"{PREFIX}proxy-protocol"
 HEALTH_CHECKS = ("kube-proxy", "livez", "node-port")
@@ -45,6 +49,8 @@ class ServiceOptions(Struct, frozen=True, kw_only=True):
     hosts_only: bool | None = None
     health_check: str | None = None
     handover: str = "on"
+    notice_time: float | None = None
+    start_time: float | None = None
     proxy_protocol: bool = False
     invalid: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
@@ -74,6 +80,7 @@ def _word(text: str) -> str:
 
 
 _BOOLEAN = parse_bool, '"true" or "false"'
+_DURATION = parse_duration, "a duration, such as 20s"
 _SELECTOR = (
     lru_cache(256)(parse_selector),
     "a label selector of up to 200 terms and values, such as pool=edge,!gpu",
@@ -124,6 +131,18 @@ ANNOTATIONS = (
         _among("on", "off", "no-surge"),
         '"on", "off" or "no-surge"',
         "Opts this Service out of handover, or only out of starting a replacement early.",
+    ),
+    Annotation(
+        NOTICE_TIME,
+        "notice_time",
+        *_DURATION,
+        "For handover: the longest from a node's first failing check until it gets no new connections.",
+    ),
+    Annotation(
+        START_TIME,
+        "start_time",
+        *_DURATION,
+        "For handover: the longest that a node needs to get traffic once its check passes.",
     ),
     Annotation(f"{PREFIX}allow-empty", "allow_empty", *_BOOLEAN, "Lets lbsync remove the last backend."),
     Annotation(f"{PREFIX}paused", "paused", *_BOOLEAN, "Stops all writes for this Service, deletion too."),

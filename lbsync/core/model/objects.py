@@ -123,6 +123,8 @@ class Slice(Struct, frozen=True, kw_only=True, gc=False):
     family: Family = "IPv4"
     ports: tuple[str, ...] | None = None
     """Each as NAME/PROTOCOL. None in a hand-written slice that names no ports."""
+    shown: tuple[tuple[str, str], ...] = ()
+    """The annotations in which a handover lists the pods to show as terminating."""
 
 
 class Hosting(Struct, frozen=True, gc=False):

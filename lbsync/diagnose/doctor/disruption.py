@@ -8,8 +8,8 @@ from typing import Any
 
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.decide.decision import Decision
-from lbsync.core.handover.marks import OPT_IN_LABEL
-from lbsync.core.handover.objects import Pod, Workload
+from lbsync.core.handover.model import Pod, Workload
+from lbsync.core.handover.names import OPT_IN_LABEL
 from lbsync.core.model.objects import Service
 from lbsync.diagnose.doctor.report import Finding, Report, about
 from lbsync.diagnose.survey import Survey

@@ -1,41 +1,46 @@
 """Answering a request to let a pod go. Retries, and pods behind no Service, are answered from memory."""
 
 import asyncio
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from lbsync.core.handover.exemptions import NO_SERVICE, budget_exemption, pod_exemption, workload_exemption
-from lbsync.core.handover.facts import Pool
-from lbsync.core.handover.marks import Cause
-from lbsync.core.handover.objects import Budget, Pod
-from lbsync.core.handover.pools import is_leaving, leaves, working_pods
+from lbsync.core.handover import admit
+from lbsync.core.handover.admit import NO_SERVICE, Effect, Exemption
+from lbsync.core.handover.facts import Facts, Held
+from lbsync.core.handover.mark import Cause, new_mark
+from lbsync.core.handover.model import Pod, Workload
+from lbsync.core.handover.nodes import sentinel_exemption
 from lbsync.core.handover.reasons import HandoverReason
-from lbsync.core.handover.replacement import outlook, surge_obstacle
-from lbsync.core.handover.requests import (
-    REPLICA_SET_ACCOUNT,
-    Answer,
-    Request,
-    answer_from,
-    asked_again,
-    first_mark,
-)
+from lbsync.core.handover.steps import Step
 from lbsync.engine.handover.context import Context
-from lbsync.engine.handover.coverage import services_of
-from lbsync.engine.handover.lookups import Lookups
-from lbsync.engine.services.state import ServiceState
+from lbsync.engine.handover.interfaces import Pods
 from lbsync.kube.access import ApiError
-from lbsync.kube.client import ApiWriter
-from lbsync.kube.listing import list_all
-from lbsync.kube.pod_writer import PodWriter
 from lbsync.kube.resources.nodes import NODES
+from lbsync.kube.resources.pods import pods_in
+from lbsync.kube.resources.workloads import budgets_in, shared_claims_in, workloads_in
+from lbsync.kube.terminating import NO_WEBHOOK
 from lbsync.util.phrases import join_first
 
 _ATTEMPTS = 3
-_SLICE_LAG = 5.0
-_REMEMBERED_FOR = 2.0
 _AT_ONCE = 8  # each one more would cost a new connection to the API server, just when time is short
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    cause: Cause
+    namespace: str
+    name: str
+    uid: str = ""
+    """An eviction's precondition, if it has one."""
+    dry_run: bool = False
+    pod: Pod | None = None
+    """A deletion carries it."""
+
+
+Answer = Exemption | str
+"""Why the pod may go, or else what it waits for."""
 
 
 class Unavailable(Exception):
@@ -45,16 +50,10 @@ class Unavailable(Exception):
 class Admission:
     """Every replica runs one. The only thing that it writes is the note of a request, in the pod's mark."""
 
-    def __init__(self, context: Context, writer: ApiWriter) -> None:
-        self._read, self._api, self._marked = context.read, context.api, context.marked
-        self._lookups = context.lookups
-        self._reporter = context.reporter
-        self._timeout = context.options.timeout
-        self._writer = PodWriter(writer, context.marked.names.mark)
+    def __init__(self, context: Context, api: Pods) -> None:
+        self._context, self._api = context, api
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._recent: dict[str, Lookups] = {}
-        self._just_admitted: set[str] = set()
-        """Evicted pods of Cluster Services, which the EndpointSlices may still show as working."""
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def answer(self, request: Request) -> Answer:
         """Raises Unavailable or ApiError."""
@@ -62,159 +61,117 @@ class Admission:
             try:
                 return await self._answer(request)
             except ApiError as error:
-                if error.status != 409:
+                if error.status not in (404, 409):
                     raise
-                request = replace(request, pod=await self._lookups(request.namespace).pod(request.name))
+                request = replace(request, pod=await self._read(request))
         return await self._answer(request)
 
+    def failed(self, request: Request, failure: str) -> None:
+        """Tells the Services that a pod of theirs went without a handover."""
+        if (
+            services := []
+            if request.dry_run
+            else self._context.services.views(request.namespace, [request.name])
+        ):
+            pod = request.pod or Pod(namespace=request.namespace, name=request.name)
+            message = f"Its {request.cause} was not held, which can lose requests: {failure}"
+            self._context.reporter.say(pod, services, HandoverReason.FAILED, message)
+
     async def _answer(self, request: Request) -> Answer:
-        if sentinel := self._marked.sentinels.get(request.namespace, request.name):
-            return await self._for_sentinel(request, request.pod or sentinel)
-        known = self._marked.pods.get(request.namespace, request.name)
-        if problem := self._marked.problem(request.namespace):
-            if known is None:
-                raise Unavailable(problem)
-            known = await self._lookups(request.namespace).pod(request.name)  # the copy in memory may be old
-        pod = request.pod or known
-        if pod and (pod.terminating or (pod.disrupted and request.cause is Cause.DELETION)):
-            return Answer(False, "it is going anyway")
-        if pod and pod.mark:
-            return await self._again(request, pod)
+        context, namespace, name = self._context, request.namespace, request.name
+        sentinel = context.marked.sentinels.get(namespace, name)
+        known = sentinel or context.marked.pods.get(namespace, name)
+        problem = context.problem(None if sentinel else namespace)
+        if problem and not known:
+            raise Unavailable(problem)
+        piece = context.services.any_slice(namespace) if request.dry_run and not problem else None
+        if piece and not await self._api.can_show(piece.key):  # this is how `doctor` finds out
+            raise Unavailable(NO_WEBHOOK)
+        if not (known or context.services.views(namespace, [name])):
+            return Exemption(NO_SERVICE)
+        # The leader's own eviction names a UID, and follows its last write at once.
+        pod = request.pod or (known if known and not (problem or request.uid) else await self._read(request))
+        if pod is None or request.uid not in ("", pod.uid):
+            return Exemption("it does not exist")
+        if pod.terminating or (request.cause is Cause.DELETION and (pod.disrupted or sentinel)):
+            return Exemption("it is going anyway")
+        if pod.mark:
+            return await self._again(request, context.marked.pods.clamped(pod))
         if problem:
             raise Unavailable(problem)
-        return await self._first(request)
+        async with self._slots:
+            return await (self._first_for_sentinel(request, pod) if sentinel else self._first(request, pod))
 
     async def _again(self, request: Request, pod: Pod) -> Answer:
-        mark, now = self._marked.pods.clamped(pod).mark, time.time()
-        assert mark
-        if (noted := asked_again(mark, request.cause, now)) != mark and not request.dry_run:
-            try:
-                self._marked.pods.written(await self._writer.mark(pod, noted))
-            except ApiError as error:
-                if error.status == 403:  # then the leader cannot release it either
-                    raise
-        return answer_from(mark, now)
+        assert pod.mark
+        now = self._context.clock()
+        if (noted := admit.asked_again(pod.mark, request.cause, now)) != pod.mark and not request.dry_run:
+            self._context.marked.pods.written(await self._api.write(Step(pod=pod, mark=noted)))
+        return admit.release(pod.mark, now) or pod.mark.waiting_for
 
-    async def _first(self, request: Request) -> Answer:
-        evicted = request.cause is Cause.EVICTION
-        services = list(services_of(self._read, request.namespace, (request.name,)))
-        depending = [s for s in services if s.service.local or (evicted and self._is_last(s, request.name))]
-        if not depending:
-            if services and evicted and not request.dry_run:
-                self._note_admitted(f"{request.namespace}/{request.name}")
-            return Answer(False, NO_SERVICE)
-        async with self._slots:
-            pod = request.pod or await self._lookups(request.namespace).pod(request.name)
-            if pod is None:
-                return Answer(False, "it does not exist")
-            if pod.mark:
-                return await self._again(request, pod)
-            if why := pod_exemption(pod, self._read.cluster.nodes.by_name.get(pod.node)):
-                return Answer(False, why)
-            # The leader mends a wrong hold, so old answers will do for that. Letting go takes fresh ones.
-            recent, answer = self._recent.get(request.namespace), None
-            if recent is None or await self._let_go(request, pod, depending, recent):
-                answer = await self._let_go(request, pod, depending, self._remembered(request))
-            if answer is None:
-                names = join_first([state.service.name for state in depending])
-                return await self._hold(request, pod, depending, f"another pod to take over Service {names}")
-        if answer.lossy and not request.dry_run:
-            message = f"It goes at once, which loses requests, because {answer.detail}."
-            self._reporter.say(pod, [s.service for s in depending], HandoverReason.NO_REPLACEMENT, message)
-            self._reporter.finished("pod", "forced")
-        return answer
+    async def _first(self, request: Request, pod: Pod) -> Answer:
+        held = admit.request(pod, request.cause, await self._facts(pod, request.cause))
+        if admit.needs_other_pods(held):
+            selectors = (each.service.selector.items() for each in held.services)
+            texts = {",".join(f"{key}={value}" for key, value in each) for each in selectors if each}
+            held = await self._with_pods(held, texts)
+        if exemption := admit.exemption(held):
+            if exemption.effect is Effect.LOSSY and not request.dry_run:
+                message = f"It goes at once, which loses requests, because {exemption.why}."
+                self._context.reporter.say(pod, held.services, HandoverReason.NO_REPLACEMENT, message)
+                self._context.reporter.finished("pod", "forced")
+            return exemption
+        if admit.most_at_once(held) is None:
+            return await self._hold(request, held)
+        # The marks are read afresh, since the other replica may have written one a moment ago.
+        async with self._turns.setdefault(pod.namespace, asyncio.Lock()):
+            held = await self._with_pods(held, [self._context.names.mark])
+            if ahead := admit.pods_ahead(held):
+                return f"the handover of {join_first(ahead)} to end"
+            return await self._hold(request, held)
 
-    async def _let_go(
-        self, request: Request, pod: Pod, services: list[ServiceState], lookups: Lookups
-    ) -> Answer | None:
-        """None if its workload and its budget give no reason not to hold it."""
-        evicted = request.cause is Cause.EVICTION
-        budgets = await lookups.budgets() if evicted else ()
-        if why := budget_exemption(pod, budgets) if evicted else await self._deletion(request, pod, lookups):
-            return Answer(False, why)
-        if why := await self._hopeless(request, pod, services, budgets, lookups):
-            refused_anyway = any(budget.covers(pod) and not budget.allowed for budget in budgets)
-            return Answer(False, f"no replacement can start first: {why}", lossy=not refused_anyway)
-        return None
+    async def _first_for_sentinel(self, request: Request, pod: Pod) -> Answer:
+        facts = self._context.facts()
+        if not facts.is_leaving(pod.node):  # the cordon may be only milliseconds old
+            found = await self._api.find(NODES, fieldSelector=f"metadata.name={pod.node}")
+            facts = replace(facts, nodes={node.name: node for node in found})
+        mark = new_mark(pod.uid, request.cause, facts.now, facts.timing.timeout)
+        mark = replace(mark, waiting_for=f"the load balancers to let node {pod.node} go")
+        return sentinel_exemption(pod, facts) or await self._hold(request, Held(pod, mark, facts))
 
-    async def _deletion(self, request: Request, pod: Pod, lookups: Lookups) -> str:
-        """Why it is not held, if it is not."""
-        if not (pod.controller and pod.controller.kind == "ReplicaSet"):
-            return "it belongs to no ReplicaSet"
-        family = await lookups.owners(pod)
-        if request.user != REPLICA_SET_ACCOUNT and family.parent and family.parent.surplus is False:
-            return "it is not its ReplicaSet that deletes it"
-        return workload_exemption(family)
-
-    async def _hopeless(
-        self,
-        request: Request,
-        pod: Pod,
-        services: list[ServiceState],
-        budgets: Sequence[Budget],
-        lookups: Lookups,
-    ) -> str:
-        """For a Service's only pod: why no other can come while it lives. Empty if one can."""
-        if all(len(working_pods(self._read.cluster, state.service.key)) > 1 for state in services):
-            return ""
-        family = replace(await lookups.owners(pod), single_writer=await lookups.has_single_writer(pod))
-        pools = [Pool(name=s.service.name, may_surge=s.seen.options.handover == "on") for s in services]
-        if not (why := surge_obstacle(pod, request.cause, family, pools, budgets)):
-            return ""
-        family, now = replace(family, pods=await lookups.pods_of(family.workload)), time.time()
-        marks = {each.name: each.mark for each in family.pods if each.mark}
-        marks[pod.name] = first_mark(pod, request.cause, "", now, self._timeout)
-        ahead = outlook(family, pod, marks, (), now)
-        return "" if ahead.coming or ahead.just_ready else why
-
-    async def _for_sentinel(self, request: Request, pod: Pod) -> Answer:
-        if request.cause is Cause.DELETION or pod.terminating:
-            return Answer(False, "it is going anyway")
-        if pod.mark:
-            return await self._again(request, pod)
-        if problem := self._marked.sentinel_problem():
-            raise Unavailable(problem)
-        node = self._read.cluster.nodes.by_name.get(pod.node)
-        if not is_leaving(self._read.cluster, pod.node):  # the cordon may be only milliseconds old
-            found, _ = await list_all(
-                self._api, NODES, selectors={"fieldSelector": f"metadata.name={pod.node}"}
-            )
-            node = found[0] if found else None
-        if not (node and leaves(node, self._read.cluster.rules)):
-            return Answer(False, "its node is neither cordoned nor departing")
-        if not node.ready:
-            return Answer(False, "its node is not Ready")
-        return await self._hold(request, pod, [], f"the load balancers to let node {pod.node} go")
-
-    async def _hold(
-        self, request: Request, pod: Pod, services: list[ServiceState], waiting_for: str
-    ) -> Answer:
+    async def _hold(self, request: Request, held: Held) -> Answer:
+        """A dry run writes too, without effect, so that it meets any policy that forbids the mark."""
+        mark = held.mark
+        await self._api.write(Step(pod=held.pod, mark=mark), dry_run=request.dry_run)
         if not request.dry_run:
-            mark = first_mark(pod, request.cause, waiting_for, time.time(), self._timeout)
-            await self._writer.mark(pod, mark)
-            message = f"Its {request.cause} is held, waiting for {waiting_for}."
-            self._reporter.say(pod, [state.service for state in services], HandoverReason.STARTED, message)
-        return Answer(True, waiting_for)
+            message = f"Its {request.cause} is held, waiting for {mark.waiting_for}."
+            self._context.reporter.say(held.pod, held.services, HandoverReason.STARTED, message)
+        return mark.waiting_for
 
-    def _is_last(self, state: ServiceState, name: str) -> bool:
-        """The others may be on their way out at this very moment, which the leader will see."""
-        cluster, namespace = self._read.cluster, state.service.namespace
-        return all(
-            other == name
-            or is_leaving(cluster, node)
-            or f"{namespace}/{other}" in self._just_admitted
-            or self._marked.pods.get(namespace, other)
-            for other, node in working_pods(cluster, state.service.key).items()
+    async def _read(self, request: Request) -> Pod | None:
+        return await self._api.get(pods_in(request.namespace, self._context.names.mark), request.name)
+
+    async def _facts(self, pod: Pod, cause: Cause) -> Facts:
+        workloads: dict[tuple[str, str], Workload] = {}
+        owner = pod.controller
+        while owner and owner.is_workload and (owner.kind, owner.name) not in workloads:
+            if (found := await self._api.get(workloads_in(pod.namespace, owner.kind), owner.name)) is None:
+                break
+            workloads[found.key], owner = found, found.controller
+        evicted, claims = cause is Cause.EVICTION, shared_claims_in(pod.namespace)
+        budgets = await self._api.find(budgets_in(pod.namespace)) if evicted else []
+        shared = [name for name in pod.claims if evicted and await self._api.get(claims, name)]
+        facts = self._context.facts(pod.namespace, [pod.name])
+        marked = self._context.marked.pods.by_namespace.get(pod.namespace, {})
+        return replace(
+            facts, pods=marked | {pod.name: pod}, workloads=workloads, budgets=budgets, shared_claims=shared
         )
 
-    def _note_admitted(self, key: str) -> None:
-        if key not in self._just_admitted:
-            self._just_admitted.add(key)
-            asyncio.get_running_loop().call_later(_SLICE_LAG, self._just_admitted.discard, key)
-
-    def _remembered(self, request: Request) -> Lookups:
-        """A drain or a rollout asks about many pods of one namespace at once."""
-        if request.namespace not in self._recent:
-            asyncio.get_running_loop().call_later(_REMEMBERED_FOR, self._recent.pop, request.namespace)
-        self._recent[request.namespace] = self._lookups(request.namespace)
-        return self._recent[request.namespace]
+    async def _with_pods(self, held: Held, selectors: Iterable[str]) -> Held:
+        """With the pods that these select, in place of the marked ones that were in memory."""
+        resource = pods_in(held.pod.namespace, self._context.names.mark)
+        pods = {
+            pod.name: pod for each in selectors for pod in await self._api.find(resource, labelSelector=each)
+        }
+        facts = replace(held.facts, now=self._context.clock(), pods=pods | {held.pod.name: held.pod})
+        return admit.request(held.pod, held.mark.cause, facts)

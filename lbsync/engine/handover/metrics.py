@@ -28,12 +28,15 @@ class HandoverMetrics:
         )
         self.latency = Histogram(
             "handover_webhook_seconds",
-            "Time that the webhook took to answer: admitted, held, failed or rejected.",
+            "Time that the webhook took to answer: admitted, held, failed, rejected or slice.",
             ["answer"],
             namespace="lbsync",
             registry=registry,
             buckets=_SECONDS,
         )
-        self.sentinels = gauge("sentinels", "Sentinel pods.")
+        self.sentinels = gauge("sentinels", "Sentinel pods that run.")
+        self.sentinels_failing = gauge(
+            "sentinels_failing", "Backend nodes whose sentinel is refused, or does not run."
+        )
         for kind in KINDS:
             self.timeouts.labels(kind)  # so that the first one shows as an increase

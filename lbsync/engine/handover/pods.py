@@ -1,97 +1,178 @@
-"""The leader's part in a pod's handover: gather the facts of a namespace, plan, and write the steps."""
+"""The leader's part in a pod's handover: for each namespace, gather the facts, plan, and write the steps."""
 
-import time
-from dataclasses import dataclass, field
-from typing import NoReturn
+import asyncio
+from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass
+from functools import partial
 
+import structlog
 from msgspec.structs import replace
 
+from lbsync.core.handover.facts import Facts
+from lbsync.core.handover.mark import Cause, Phase
 from lbsync.core.handover.planner import plan_handovers
-from lbsync.core.handover.steps import Step
+from lbsync.core.handover.reasons import HandoverReason
+from lbsync.core.handover.steps import Step, finished
+from lbsync.core.handover.timing import IDLE_NAMESPACE
 from lbsync.engine.handover.context import Context
-from lbsync.engine.handover.gather import Gatherer
-from lbsync.engine.handover.marked import TICK
-from lbsync.engine.handover.readings import Readings
+from lbsync.engine.handover.interfaces import Pods
+from lbsync.engine.handover.namespace import Namespace
+from lbsync.engine.handover.slices import Slices
+from lbsync.engine.report.log import BUG
 from lbsync.engine.runtime.outcome import Outcome
 from lbsync.engine.runtime.scheduler import Scheduler, Work
 from lbsync.kube.access import ApiError
-from lbsync.kube.client import ApiWriter
-from lbsync.kube.pod_writer import PodWriter
+from lbsync.kube.resources.pods import POSSIBLY_ISOLATED, pods_in
 
-_CONCURRENCY = 32
-_EVICT_EVERY = 2.0
+log = structlog.get_logger()
+_NAMESPACES_AT_ONCE, _WRITES_AT_ONCE = 32, 8
+_LONGEST_PAUSE = 5.0
 
 
 @dataclass(slots=True)
-class _Namespace:
-    gatherer: Gatherer
-    evict_at: dict[str, float] = field(default_factory=dict)
-    surges_refused: dict[str, str] = field(default_factory=dict)
+class _Open:
+    namespace: Namespace
+    slices: Slices
+    busy_at: float
 
 
 class PodController:
-    def __init__(self, context: Context, readings: Readings, writer: ApiWriter) -> None:
-        self._context = context
-        self._read, self._marked, self._reporter = context.read, context.marked, context.reporter
-        self._readings = readings
-        self._writer = PodWriter(writer, context.marked.names.mark)
-        self._namespaces: dict[str, _Namespace] = {}
-        self._scheduler = Scheduler(self._turn, _CONCURRENCY)
-        self._marked.on_change = readings.on_read = self._scheduler.touch
+    def __init__(self, context: Context, api: Pods) -> None:
+        self._context, self._api = context, api
+        self._open: dict[str, _Open] = {}
+        self._writes = asyncio.Semaphore(_WRITES_AT_ONCE)
+        self._scheduler = Scheduler(self._contained, _NAMESPACES_AT_ONCE)
+        self._loop = asyncio.get_running_loop()
 
-    async def run(self) -> NoReturn:
-        await self._scheduler.run(list(self._marked.pods.by_namespace))
+    def touch(self, namespace: str) -> None:
+        if namespace in self._open or self._has_marks(namespace):
+            self._scheduler.touch(namespace)
 
-    async def _turn(self, work: Work) -> Outcome:
-        name = work.key
+    def touch_all(self) -> None:
+        for namespace in self._open:
+            self._scheduler.touch(namespace)
+
+    async def run(self) -> None:
+        context = self._context
+        start = {*context.marked.pods.by_namespace, *filter(self._has_marks, context.services.namespaces())}
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._scheduler.run(sorted(start)))
+                tasks.create_task(self._find_strays())
+        finally:
+            for each in self._open.values():
+                each.namespace.close()
+
+    async def _find_strays(self) -> None:
+        """An isolated pod may have lost its mark while nobody watched."""
+        for where in self._context.options.namespaces or [""]:
+            try:
+                pods = await self._api.find(
+                    pods_in(where, self._context.names.mark), labelSelector=POSSIBLY_ISOLATED
+                )
+            except ApiError as error:
+                self._context.reporter.trouble(str(error))
+            else:
+                for namespace in sorted({pod.namespace for pod in pods if pod.stray_from}):
+                    self._scheduler.touch(namespace)
+
+    def _has_marks(self, namespace: str) -> bool:
+        return namespace in self._context.marked.pods.by_namespace or bool(
+            self._context.services.annotated(namespace)
+        )
+
+    async def _contained(self, work: Work) -> Outcome:
+        """A failure in one namespace is reported there, and the others go on."""
         work.planned()
-        if all(pod.terminating for pod in self._marked.in_namespace(name)):
-            self._namespaces.pop(name, None)
+        try:
+            return await self._turn(work.key)
+        except ApiError as error:
+            if error.status not in (404, 409, 429):  # a watch brings the news that is behind these
+                self._context.reporter.trouble(f"namespace {work.key}: {error}")
+            return Outcome.failed(longest_pause=_LONGEST_PAUSE)
+        except Exception as error:
+            log.exception("handover.failed", namespace=work.key)
+            self._close(work.key)
+            await self._let_go(work.key, f"{BUG}: {error!r}")
+            return Outcome.failed(retry_after=_LONGEST_PAUSE)
+
+    async def _turn(self, name: str) -> Outcome:
+        context = self._context
+        if name not in self._open:
+            namespace = Namespace(name, context, self._api, partial(self._scheduler.touch, name))
+            self._open[name] = _Open(namespace, Slices(namespace, context, self._api), context.clock())
+        here = self._open[name]
+        if self._has_marks(name) or here.namespace.in_handover():
+            here.busy_at = context.clock()
+        elif context.clock() >= here.busy_at + IDLE_NAMESPACE:
+            self._close(name)
             self._scheduler.forget(name)
             return Outcome.done()
-        if self._marked.problem(name):
-            self._namespaces.pop(name, None)
-            return Outcome.blocked(self._read.clock() + 1)
-        if name not in self._namespaces:
-            self._namespaces[name] = _Namespace(Gatherer(name, self._context, self._readings))
-        try:
-            await self._hand_over(self._namespaces[name])
-        except ApiError as error:
-            self._reporter.trouble(f"namespace {name}: {error}")
-            return Outcome.failed(longest_pause=5)
-        return Outcome.waiting(self._read.clock() + TICK)
+        if problem := context.problem(name) or here.namespace.problem:
+            if "missing permission" in problem:
+                await self._let_go(name, problem)
+            return Outcome.blocked(self._loop.time() + 1)
+        facts = await here.namespace.facts()
+        steps = list(plan_handovers(facts))
+        context.pools.follow(name, _readings_needed(facts, steps))
+        writes = [here.slices.write(key, uids) for key, uids in here.slices.outdated().items()]
+        writes += [self._apply(step, facts, here.namespace) for step in steps if step.writes or step.remove]
+        await self._side_by_side(writes)
+        again_at = min((step.again_at for step in steps), default=here.busy_at + IDLE_NAMESPACE)
+        return Outcome.waiting(self._loop.time() + again_at - context.clock() + 1e-3)
 
-    async def _hand_over(self, namespace: _Namespace) -> None:
-        facts = await namespace.gatherer.facts()
-        facts = replace(facts, surges_refused=namespace.surges_refused)
-        failure = None
-        for step in plan_handovers(facts):
-            keys = [
-                f"{step.pod.namespace}/{pool.name}" for pool in facts.pools if step.pod.name in pool.working
-            ]
-            try:
-                await self._apply(step, namespace)
-            except ApiError as error:
-                if error.status in (404, 409):
-                    return  # the later steps may count on this one, and the watch brings the news
-                if step.adopter and error.status in (400, 403, 422):  # as by an admission policy
-                    namespace.surges_refused[step.pod.uid] = str(error)
-                failure = error  # one pod that cannot be written must not stop the others
-            else:
-                states = filter(None, map(self._read.store.by_key.get, keys))
-                self._reporter.step("pod", step, [state.service for state in states])
-        if failure:
-            raise failure
-
-    async def _apply(self, step: Step, namespace: _Namespace) -> None:
+    async def _apply(self, step: Step, facts: Facts, namespace: Namespace | None) -> None:
         pod = step.pod
-        if step.mark != pod.mark:
-            pod = await self._writer.write(pod, step.mark, step.adopter)
-            self._marked.pods.written(pod)
-        if step.evict and time.time() >= namespace.evict_at.get(pod.uid, 0):
-            namespace.evict_at[pod.uid] = time.time() + _EVICT_EVERY
+        if step.writes:
             try:
-                await self._writer.evict(pod)
+                pod = await self._api.write(step)
             except ApiError as error:
-                if error.status != 429:  # its budget may allow it later
-                    raise
+                if namespace and (step.adopter or step.lifetime) and error.status in (400, 403, 422):
+                    namespace.not_isolated[pod.uid] = str(error)  # as by an admission policy
+                raise
+            self._context.marked.pods.written(pod)
+            if namespace:
+                namespace.pods.written(pod)
+            self._context.reporter.step(
+                "pod", step, [each for each in facts.services if pod.name in each.endpoints]
+            )
+        if step.remove and step.mark:
+            await (self._api.evict(pod) if step.mark.cause is Cause.EVICTION else self._api.delete(pod))
+
+    async def _let_go(self, name: str, why: str) -> None:
+        """lbsync cannot look after the namespace's pods, so none is held in vain."""
+        pods = self._context.marked.pods.by_namespace.get(name, {})
+        facts, message = self._context.facts(name, pods), f"It may go at once, which can lose requests: {why}"
+        steps = [Step(pod=pod, mark=pod.mark) for pod in pods.values() if pod.mark and not pod.terminating]
+        for step in steps:
+            if step.mark and step.mark.phase is not Phase.FINISH:
+                step = finished(step, facts.now, HandoverReason.FAILED, message)
+            assert step.mark
+            try:
+                await self._apply(replace(step, remove=bool(step.mark.isolation)), facts, None)
+            except ApiError as error:
+                self._context.reporter.trouble(f"namespace {name}: {error}")
+
+    async def _side_by_side(self, writes: Iterable[Awaitable[None]]) -> None:
+        """One pod that cannot be written must not stop the others, so a failure is raised only at the end."""
+
+        async def paced(write: Awaitable[None]) -> None:
+            async with self._writes:
+                await write
+
+        for result in await asyncio.gather(*map(paced, writes), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+    def _close(self, name: str) -> None:
+        self._context.pools.follow(name, {})
+        if here := self._open.pop(name, None):
+            here.namespace.close()
+
+
+def _readings_needed(facts: Facts, steps: list[Step]) -> dict[str, float]:
+    """By Service, the time after which its pool must have been read."""
+    times = {step.pod.name: step.mark.out_at or step.mark.since for step in steps if step.mark}
+    pools = (each for each in facts.services if each.pool and each.service.local)
+    found = {each.service.key: [at for name, at in times.items() if name in each.endpoints] for each in pools}
+    return {key: max(each) for key, each in found.items() if each}

@@ -1,4 +1,4 @@
-"""The admission webhook's HTTP side. Whatever goes wrong, the pod may go."""
+"""The admission webhooks' HTTP side. Whatever goes wrong, the request is admitted."""
 
 import asyncio
 import hmac
@@ -9,31 +9,39 @@ from typing import Any
 import msgspec
 import structlog
 from aiohttp import web
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
-from lbsync.core.handover.marks import Cause
-from lbsync.core.handover.requests import (
-    REPLICA_SET_ACCOUNT,
-    REPLICA_SET_USERS,
+from lbsync.core.handover.admit import Effect
+from lbsync.core.handover.mark import Cause
+from lbsync.core.handover.names import (
+    CONTROLLER_USERS,
+    SHARED_USER,
     WEBHOOK_PATH,
     WEBHOOK_TIMEOUT,
-    Answer,
-    Request,
+    HandoverNames,
 )
-from lbsync.engine.handover.admission import Admission, Unavailable
+from lbsync.engine.handover.admission import Admission, Request, Unavailable
 from lbsync.engine.handover.metrics import HandoverMetrics
+from lbsync.engine.report.log import BUG
 from lbsync.kube.access import ApiError
 from lbsync.kube.resources.base import Wire
 from lbsync.kube.resources.pods import WirePod, slim_pod
+from lbsync.kube.terminating import AnnotatedSlice, json_patch
 
 log = structlog.get_logger()
-_LARGEST_BODY = 4 << 20  # the API server takes objects of up to 3 MiB
+_LARGEST_BODY = 8 << 20  # an update carries the object twice, and each may have 3 MiB
 _SPEAKER = "lbsync handover:"
+_ADMITTED = {"allowed": True}
+
+
+class _Preconditions(Wire):
+    uid: str | None = None
 
 
 class _DeleteOptions(Wire):
     dry_run: list[str] | None = None
     propagation_policy: str | None = None
+    preconditions: _Preconditions | None = None
 
 
 class _Eviction(Wire):
@@ -57,8 +65,8 @@ class _Request(Wire):
     name: str = ""
     dry_run: bool | None = None
     user_info: _User = field(default_factory=_User)
-    object: _Eviction | None = None
-    old_object: WirePod | None = None
+    object: Raw = Raw(b"{}")
+    old_object: Raw = Raw(b"{}")
     options: _DeleteOptions | None = None
 
 
@@ -66,17 +74,11 @@ class _Review(Struct):
     request: _Request
 
 
-_REVIEWS = msgspec.json.Decoder(_Review)
-
-
 class Webhook:
     def __init__(
-        self, admission: Admission, token: Callable[[], str], mark: str, metrics: HandoverMetrics
+        self, admission: Admission, token: Callable[[], str], names: HandoverNames, metrics: HandoverMetrics
     ) -> None:
-        self._admission = admission
-        self._token = token
-        self._mark = mark
-        self._metrics = metrics
+        self._admission, self._token, self._names, self._metrics = admission, token, names, metrics
         self._last_failure = ""
 
     def application(self) -> web.Application:
@@ -87,76 +89,84 @@ class Webhook:
     async def _timed(self, http: web.Request) -> web.Response:
         started, label = time.perf_counter(), "rejected"
         try:
-            wire = await self._read(http)
+            wire = msgspec.json.decode(await self._read(http), type=_Review).request
             label, response = await self._review(wire)
             review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
             body = msgspec.json.encode(review | {"response": {"uid": wire.uid, **response}})
             return web.Response(body=body, content_type="application/json")
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
         finally:
             self._metrics.latency.labels(label).observe(time.perf_counter() - started)
 
-    async def _read(self, http: web.Request) -> _Request:
+    async def _read(self, http: web.Request) -> bytes:
         if not hmac.compare_digest(http.match_info["token"].encode(errors="replace"), self._token().encode()):
             raise web.HTTPNotFound
         try:
             async with asyncio.timeout(WEBHOOK_TIMEOUT):
-                return _REVIEWS.decode(await http.read()).request
+                return await http.read()
         except (TimeoutError, ConnectionError):
             raise web.HTTPRequestTimeout from None
-        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
 
     async def _review(self, wire: _Request) -> tuple[str, dict[str, Any]]:
-        request = self._request(wire)
-        if request is None:
-            return "admitted", {"allowed": True}
+        what = wire.operation, wire.resource.resource, wire.sub_resource
+        if what == ("UPDATE", "endpointslices", ""):
+            patch = json_patch(msgspec.json.decode(wire.object, type=AnnotatedSlice), self._names.terminating)
+            change = {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
+            return "slice", _ADMITTED | change
+        if what == ("CREATE", "pods", "eviction"):
+            return await self._answer(_eviction(wire))
+        if what == ("DELETE", "pods", "") and (request := self._deletion(wire)):
+            return await self._answer(request)
+        return "admitted", _ADMITTED
+
+    async def _answer(self, request: Request) -> tuple[str, dict[str, Any]]:
+        subject = f"pod {request.namespace}/{request.name} {'would be' if request.dry_run else 'is'}"
         try:
             async with asyncio.timeout(WEBHOOK_TIMEOUT - 0.5):
                 answer = await self._admission.answer(request)
         except (ApiError, Unavailable, TimeoutError) as error:
-            failure = str(error) or "the API server did not answer in time"
-            if self._last_failure != failure:
-                log.warning("handover.not_held", pod=f"{request.namespace}/{request.name}", error=failure)
-            self._last_failure = failure
-            return "failed", _admitted(f"not working: {failure}")
-        if answer.held and not request.dry_run:
+            return self._failed(request, str(error) or "the API server did not answer in time")
+        except Exception as error:
+            log.exception("handover.failed", namespace=request.namespace)
+            return self._failed(request, f"{BUG}: {error!r}")
+        if isinstance(answer, str):
+            sentence = f"{subject} held, waiting for {answer}"
+            if request.dry_run:
+                return "admitted", _warning(sentence)
             # With any other code, kubectl drain gives up instead of asking again.
-            status = {"code": 429, "reason": "TooManyRequests", "message": _sentence(request, answer)}
-            return "held", {"allowed": False, "status": status}
-        return "admitted", _admitted(_sentence(request, answer)) if request.dry_run or answer.lossy else {
-            "allowed": True
-        }
+            return "held", {
+                "allowed": False,
+                "status": {"code": 429, "reason": "TooManyRequests", "message": sentence},
+            }
+        says_why = request.dry_run or answer.effect is Effect.LOSSY
+        return "admitted", _warning(f"{subject} let go, because {answer.why}") if says_why else _ADMITTED
 
-    def _request(self, wire: _Request) -> Request | None:
-        """None unless it is an eviction, or looks like a ReplicaSet's deletion."""
-        what = wire.operation, wire.resource.resource, wire.sub_resource
-        if what == ("CREATE", "pods", "eviction"):
-            # `kubectl drain --dry-run=server` says so only inside the Eviction.
-            asked = (wire.object and wire.object.delete_options) or _DeleteOptions()
-            dry_run = bool(wire.dry_run or asked.dry_run)
-            return Request(cause=Cause.EVICTION, namespace=wire.namespace, name=wire.name, dry_run=dry_run)
-        options, user = wire.options or _DeleteOptions(), wire.user_info.username
+    def _failed(self, request: Request, failure: str) -> tuple[str, dict[str, Any]]:
+        if self._last_failure != failure:
+            log.warning("handover.not_held", pod=f"{request.namespace}/{request.name}", error=failure)
+        self._last_failure = failure
+        self._admission.failed(request, failure)
+        return "failed", _warning(f"not working: {failure}")
+
+    def _deletion(self, wire: _Request) -> Request | None:
+        """None unless it looks like a workload controller's."""
+        user, options = wire.user_info.username, wire.options or _DeleteOptions()
         # The garbage collector and the namespace controller set a policy, and may share the user name.
-        plain = user == REPLICA_SET_ACCOUNT or options.propagation_policy is None
-        if what == ("DELETE", "pods", "") and wire.old_object and user in REPLICA_SET_USERS and plain:
-            pod = slim_pod(wire.old_object, self._mark)
-            dry_run = bool(wire.dry_run)
-            return Request(
-                cause=Cause.DELETION,
-                namespace=pod.namespace,
-                name=pod.name,
-                dry_run=dry_run,
-                pod=pod,
-                user=user,
-            )
-        return None
+        if user not in CONTROLLER_USERS or (user == SHARED_USER and options.propagation_policy):
+            return None
+        pod = slim_pod(msgspec.json.decode(wire.old_object, type=WirePod), self._names.mark)
+        return Request(
+            cause=Cause.DELETION, namespace=pod.namespace, name=pod.name, dry_run=bool(wire.dry_run), pod=pod
+        )
 
 
-def _sentence(request: Request, answer: Answer) -> str:
-    verb = "would be" if request.dry_run else "is"
-    outcome = f"{verb} held, waiting for" if answer.held else f"{verb} let go, because"
-    return f"pod {request.namespace}/{request.name} {outcome} {answer.detail}"
+def _eviction(wire: _Request) -> Request:
+    """`kubectl drain --dry-run=server` says so only inside the Eviction."""
+    asked = msgspec.json.decode(wire.object, type=_Eviction).delete_options or _DeleteOptions()
+    uid, dry_run = (asked.preconditions or _Preconditions()).uid or "", bool(wire.dry_run or asked.dry_run)
+    return Request(cause=Cause.EVICTION, namespace=wire.namespace, name=wire.name, uid=uid, dry_run=dry_run)
 
 
-def _admitted(warning: str) -> dict[str, Any]:
-    return {"allowed": True, "warnings": [f"{_SPEAKER} {warning}"]}
+def _warning(sentence: str) -> dict[str, Any]:
+    return _ADMITTED | {"warnings": [f"{_SPEAKER} {sentence}"]}

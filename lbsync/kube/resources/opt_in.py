@@ -1,6 +1,6 @@
 """Namespaces, reduced to whether they have opted in to handover."""
 
-from lbsync.core.handover.marks import OPT_IN_LABEL
+from lbsync.core.handover.names import OPT_IN_LABEL
 from lbsync.kube.resources.base import Resource, WireObject
 
 

@@ -6,11 +6,14 @@ from sys import intern
 
 from msgspec import field
 
-from lbsync.core.handover.marks import read_mark
-from lbsync.core.handover.objects import DELETION_COST, SAFE_TO_EVICT, OwnerReference, Pod
+from lbsync.core.handover.mark import Mark, read_mark
+from lbsync.core.handover.model import DELETION_COST, SAFE_TO_EVICT, TEMPLATE_HASH, OwnerReference, Pod
+from lbsync.core.handover.names import MARK_PREFIX, SENTINEL_IMAGE
 from lbsync.kube.resources.base import Metadata, Resource, Wire, WireObject
 
 _SLEEP = re.compile(r"(?:\S*sh -c )?(?:exec )?(?:\S*/)?sleep ([0-9]{1,9}(?:\.[0-9]+)?)s?(?:$|\s*(?:;|&&))")
+POSSIBLY_ISOLATED = f"!{TEMPLATE_HASH},!controller-revision-hash,!job-name"
+"""A label selector that leaves out most pods, but none that lbsync has isolated."""
 _DISKS = frozenset(
     {
         "awsElasticBlockStore",
@@ -32,6 +35,7 @@ class OwnedMetadata(Metadata):
 
 
 class _PodMetadata(OwnedMetadata):
+    generate_name: str = ""
     creation_timestamp: datetime | None = None
     annotations: dict[str, str] | None = None
 
@@ -65,6 +69,7 @@ class _PodSpec(Wire):
     containers: list[_Container] | None = None
     volumes: list[dict[str, object]] | None = None
     termination_grace_period_seconds: float = 30
+    active_deadline_seconds: int | None = None
 
 
 class _Condition(Wire):
@@ -74,9 +79,24 @@ class _Condition(Wire):
     last_transition_time: datetime | None = None
 
 
+class _Reason(Wire):
+    reason: str = ""
+
+
+class _State(Wire):
+    waiting: _Reason | None = None
+
+
+class _ContainerStatus(Wire):
+    state: _State | None = None
+
+
 class _PodStatus(Wire):
     phase: str = ""
+    reason: str = ""
     conditions: list[_Condition] | None = None
+    init_container_statuses: list[_ContainerStatus] | None = None
+    container_statuses: list[_ContainerStatus] | None = None
 
 
 class WirePod(WireObject):
@@ -96,7 +116,8 @@ def slim_pod(wire: WirePod, mark: str) -> Pod:
     annotations, containers, volumes = meta.annotations or {}, spec.containers or [], spec.volumes or []
     conditions = {(each.type, each.status): each for each in wire.status.conditions or ()}
     ready, unscheduled = conditions.get(("Ready", "True")), conditions.get(("PodScheduled", "False"))
-    unschedulable = unscheduled if unscheduled and unscheduled.reason == "Unschedulable" else None
+    # Without the label the leader would never see the mark, so nothing would end the hold.
+    own_mark = read_mark(annotations.get(mark), meta.uid) if mark in (meta.labels or {}) else None
     serving = [container for container in containers if container.ports] or containers
     claims = (volume.get("persistentVolumeClaim") for volume in volumes)
     return Pod(
@@ -109,20 +130,40 @@ def slim_pod(wire: WirePod, mark: str) -> Pod:
         annotations={key: annotations[key] for key in (DELETION_COST, SAFE_TO_EVICT) if key in annotations},
         owners=meta.owner_references or (),
         node=intern(spec.node_name),
-        image=intern(containers[0].image) if containers else "",
+        image=intern(annotations.get(SENTINEL_IMAGE) or (containers[0].image if containers else "")),
         ready_since=_seconds(ready.last_transition_time) if ready else None,
-        unschedulable_since=_seconds(unschedulable.last_transition_time) if unschedulable else None,
+        state="" if ready else (unscheduled and unscheduled.reason) or _state(wire.status),
         terminating=bool(meta.deletion_timestamp),
         finished=wire.status.phase in ("Succeeded", "Failed"),
         disrupted=("DisruptionTarget", "True") in conditions,
+        expires=spec.active_deadline_seconds is not None,
         pre_stop=min(min(map(_pre_stop, serving), default=0), spec.termination_grace_period_seconds),
         grace=spec.termination_grace_period_seconds,
         containers=tuple(intern(container.name) for container in serving),
         claims=tuple(str(claim.get("claimName")) for claim in claims if isinstance(claim, dict)),
         attached_disk=any(not _DISKS.isdisjoint(volume) for volume in volumes),
-        # Without the label the leader would never see the mark, so nothing would end the hold.
-        mark=read_mark(annotations.get(mark), meta.uid) if mark in (meta.labels or {}) else None,
+        mark=own_mark,
+        stray_from=_stray_from(meta, mark, own_mark),
     )
+
+
+def _state(status: _PodStatus) -> str:
+    containers = (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
+    waiting = (each.state.waiting.reason for each in containers if each.state and each.state.waiting)
+    return status.reason or next(
+        filter(None, waiting), "NotReady" if status.phase == "Running" else status.phase
+    )
+
+
+def _stray_from(meta: _PodMetadata, name: str, mark: Mark | None) -> str:
+    """Only lbsync makes a Deployment the controller of a ReplicaSet's pod, and marks it safe to evict."""
+    labels, annotations = meta.labels or {}, meta.annotations or {}
+    owner = next((each for each in meta.owner_references or () if each.controller), None)
+    if not (owner and owner.kind == "Deployment") or TEMPLATE_HASH in labels or (mark and mark.isolation):
+        return ""
+    of_another_class = any(key.startswith(MARK_PREFIX) and key != name for key in (*labels, *annotations))
+    isolated = annotations.get(SAFE_TO_EVICT) == "true" and meta.generate_name.startswith(f"{owner.name}-")
+    return meta.generate_name.removesuffix("-") if isolated and not of_another_class else ""
 
 
 def _seconds(moment: datetime | None) -> float:

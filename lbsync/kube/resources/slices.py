@@ -2,8 +2,11 @@
 
 from sys import intern
 
+from msgspec import field
+
+from lbsync.core.model.annotations import TERMINATING_PREFIX
 from lbsync.core.model.objects import Endpoint, Slice
-from lbsync.kube.resources.base import Resource, Wire, WireObject
+from lbsync.kube.resources.base import Metadata, Resource, Wire, WireObject
 
 
 class _EndpointConditions(Wire):
@@ -31,7 +34,12 @@ class _Port(Wire):
     protocol: str | None = None
 
 
+class _SliceMetadata(Metadata):
+    annotations: dict[str, str | None] | None = None
+
+
 class _Slice(WireObject):
+    metadata: _SliceMetadata = field(default_factory=_SliceMetadata)
     address_type: str | None = None
     ports: list[_Port] | None = None
     endpoints: list[_Endpoint] | None = None
@@ -47,6 +55,11 @@ def _slice(wire: _Slice) -> Slice:
         endpoints=tuple(endpoints),
         family="IPv6" if wire.address_type == "IPv6" else "IPv4",
         ports=_ports(wire),
+        shown=tuple(
+            (name, uids or "")
+            for name, uids in (meta.annotations or {}).items()
+            if name.startswith(TERMINATING_PREFIX)
+        ),
     )
 
 

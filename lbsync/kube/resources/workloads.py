@@ -1,11 +1,9 @@
-"""Deployments, ReplicaSets, StatefulSets and PodDisruptionBudgets."""
-
-import math
-from collections.abc import Callable
+"""Workloads, their PodDisruptionBudgets and their claims."""
 
 from msgspec import field
 
-from lbsync.core.handover.objects import Budget, Workload
+from lbsync.core.handover.model import Budget, Workload
+from lbsync.core.model.amounts import Amount
 from lbsync.core.model.selectors import Requirement, Selector
 from lbsync.kube.resources.base import Resource, Wire, WireObject
 from lbsync.kube.resources.pods import OwnedMetadata, WirePod, slim_pod
@@ -36,16 +34,26 @@ class _Strategy(Wire):
 
 class _WorkloadSpec(Wire):
     replicas: int = 1
-    selector: _LabelSelector = field(default_factory=_LabelSelector)
+    selector: _LabelSelector | None = None
     strategy: _Strategy = field(default_factory=_Strategy)
+    update_strategy: _Strategy = field(default_factory=_Strategy)
     min_ready_seconds: int = 0
+    progress_deadline_seconds: int = 600
     template: WirePod | None = None
 
 
+class _Condition(Wire):
+    reason: str = ""
+    message: str = ""
+
+
 class _Status(Wire):
-    observed_generation: int = 0
-    replicas: int = 0
+    observed_generation: int | None = None
+    desired_number_scheduled: int = 1
+    number_misscheduled: int = 0
     disruptions_allowed: int = 0
+    expected_pods: int = 0
+    conditions: list[_Condition] | None = None
 
 
 class _Workload(WireObject):
@@ -66,6 +74,14 @@ class _Budget(WireObject):
     status: _Status = field(default_factory=_Status)
 
 
+class _ClaimSpec(Wire):
+    access_modes: frozenset[str] = frozenset()
+
+
+class _Claim(WireObject):
+    spec: _ClaimSpec = field(default_factory=_ClaimSpec)
+
+
 def workloads_in(namespace: str, kind: str) -> Resource[Workload]:
     folder = f"/apis/apps/v1/namespaces/{namespace}"
     return Resource(kind, f"{kind.lower()}s", folder, _Workload, lambda wire: _workload(wire, kind))
@@ -76,42 +92,65 @@ def budgets_in(namespace: str) -> Resource[Budget]:
     return Resource("PodDisruptionBudget", "poddisruptionbudgets", folder, _Budget, _budget)
 
 
+def shared_claims_in(namespace: str) -> Resource[bool]:
+    """Each is read as whether several nodes can use it at once."""
+    folder = f"/api/v1/namespaces/{namespace}"
+    return Resource("PersistentVolumeClaim", "persistentvolumeclaims", folder, _Claim, _is_shared)
+
+
+def _is_shared(wire: _Claim) -> bool:
+    return not wire.spec.access_modes.isdisjoint({"ReadWriteMany", "ReadOnlyMany"})
+
+
 def _workload(wire: _Workload, kind: str) -> Workload:
-    meta, spec, rolling = wire.metadata, wire.spec, wire.spec.strategy.rolling_update
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    rolling, replicas = spec.strategy.rolling_update, spec.replicas
     if kind == "Deployment" and spec.strategy.type != "Recreate" and rolling == _RollingUpdate():
         rolling = _RollingUpdate("25%", "25%")  # a manifest that the API server has not filled in
-    surge = _count(rolling.max_surge, spec.replicas, math.ceil)
-    unavailable = _count(rolling.max_unavailable, spec.replicas, math.floor)
-    surplus = wire.status.replicas > spec.replicas
+    if kind == "DaemonSet":
+        rolling, replicas = spec.update_strategy.rolling_update, status.desired_number_scheduled
+    surge, amount = _amount(rolling.max_surge).rounded_up(replicas), _amount(rolling.max_unavailable)
+    unavailable = amount.rounded_up(replicas) if kind == "DaemonSet" else amount.rounded_down(replicas)
     return Workload(
         kind=kind,
         name=meta.name,
         uid=meta.uid,
+        generation=meta.generation,
         controller=next((owner for owner in meta.owner_references or () if owner.controller), None),
         deleting=bool(meta.deletion_timestamp),
-        replicas=spec.replicas,
-        surplus=surplus if surplus or wire.status.observed_generation >= meta.generation else None,
-        selector=_selector(spec.selector),
+        replicas=replicas,
+        misplaced=status.number_misscheduled,
+        selector=_selector(spec.selector or _LabelSelector()),
         recreate=spec.strategy.type == "Recreate",
         max_surge=surge,
-        max_unavailable=unavailable if surge or unavailable else 1,  # as the Deployment controller does
+        max_unavailable=unavailable if surge or unavailable else 1,  # as the controllers do
         min_ready=spec.min_ready_seconds,
+        progress_deadline=spec.progress_deadline_seconds,
+        refusal=next((each.message for each in status.conditions or () if each.reason == "FailedCreate"), ""),
         template=slim_pod(spec.template, "") if spec.template else None,
     )
 
 
 def _budget(wire: _Budget) -> Budget:
-    spec, status = wire.spec, wire.status
+    spec, status, seen = wire.spec, wire.status, wire.status.observed_generation
+    current = seen is not None and seen >= wire.metadata.generation
     return Budget(
         name=wire.metadata.name,
         selector=_selector(spec.selector) if spec.selector else None,
-        allowed=status.disruptions_allowed if status.observed_generation >= wire.metadata.generation else 0,
-        allows_none=spec.max_unavailable in (0, "0%") or spec.min_available == "100%",
+        min_available=None if spec.min_available is None else _amount(spec.min_available),
+        max_unavailable=None if spec.max_unavailable is None else _amount(spec.max_unavailable),
+        # The API server refuses every eviction while a status is behind. Only a manifest has no generation.
+        allowed=status.disruptions_allowed if current else 0 if wire.metadata.generation else None,
+        expected=status.expected_pods if current and status.expected_pods else None,
     )
 
 
-def _count(amount: int | str, total: int, rounded: Callable[[float], int]) -> int:
-    return amount if isinstance(amount, int) else rounded(int(amount.removesuffix("%")) * total / 100)
+def _amount(value: int | str) -> Amount:
+    """The API server accepts a percentage of any length, which its controllers then cannot use either."""
+    if isinstance(value, int):
+        return Amount(value)
+    digits = value.removesuffix("%")
+    return Amount(int(digits) if digits.isdecimal() and len(digits) < 19 else 0, value.endswith("%"))
 
 
 def _selector(wire: _LabelSelector) -> Selector:

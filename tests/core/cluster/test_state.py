@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from lbsync.core.cluster.node_rules import Rules
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.decide.decision import Members, decide
-from lbsync.core.handover.pools import working_pods
 from lbsync.core.model.objects import Endpoint, Node, Service, Slice, Taint
 from lbsync.core.model.target_set import TargetSet
 from tests.core import oracle
@@ -91,7 +90,7 @@ def test_the_index_equals_a_computation_from_scratch(rng):
 
 @settings(max_examples=100)
 @given(st.randoms(use_true_random=True))
-def test_the_shortcuts_of_a_handover_equal_a_look_at_every_pod_and_node(rng):
+def test_the_shortcuts_of_a_handover_equal_a_look_at_every_node(rng):
     index = ClusterState(Rules())
     for item, is_deleted in sequence_of_events(rng):
         kind = type(item).__name__.lower()
@@ -99,10 +98,6 @@ def test_the_shortcuts_of_a_handover_equal_a_look_at_every_pod_and_node(rng):
         index.put_handover(rng.choice(KEYS), frozenset(rng.sample("abcde", rng.randrange(3))))
         if rng.random() < 0.5:
             continue
-        pods = set(rng.sample("pqr", rng.randrange(3)))
-        serving = {key for key in index.followed if pods & working_pods(index, key).keys()}
-        assert index.served_by("default", pods) == serving
-        assert index.served_by("other", pods) == set()
         for key, followed in index.followed.items():
             decision, names = decide(index, key), sorted(index.nodes.by_name)
             assert decision.backends() == [name for name in names if decision.verdict(name).eligible]

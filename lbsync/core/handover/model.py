@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from lbsync.core.handover.marks import Mark
+from lbsync.core.handover.mark import Mark
+from lbsync.core.model.amounts import Amount
 from lbsync.core.model.selectors import Selector
 
 TEMPLATE_HASH = "pod-template-hash"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+WORKLOAD_KINDS = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet")
 
 
 class OwnerReference(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -19,6 +21,10 @@ class OwnerReference(Struct, frozen=True, rename="camel", omit_defaults=True, gc
     uid: str
     controller: bool | None = None
     block_owner_deletion: bool | None = None
+
+    @property
+    def is_workload(self) -> bool:
+        return self.api_version == "apps/v1" and self.kind in WORKLOAD_KINDS
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
@@ -33,15 +39,18 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     owners: tuple[OwnerReference, ...] = ()
     node: str = ""
     image: str = ""
-    """Of its first container."""
+    """For a sentinel, the one that lbsync asked for."""
     ready_since: float | None = None
-    unschedulable_since: float | None = None
+    state: str = ""
+    """Why it is not ready, as kubectl would say it, such as ImagePullBackOff."""
     terminating: bool = False
     finished: bool = False
     disrupted: bool = False
     """Kubernetes is about to delete it for a reason of its own, such as a taint."""
+    expires: bool = False
+    """It has `activeDeadlineSeconds`, which cannot be taken back."""
     pre_stop: float = 0.0
-    """For how many seconds it is sure to serve on after its deletion."""
+    """For how many seconds it is sure to serve on after its deletion. Only the commands read this."""
     grace: float = 30.0
     containers: tuple[str, ...] = ()
     """The names of those that serve."""
@@ -49,6 +58,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     attached_disk: bool = False
     """It mounts, without a claim, a disk that only one node can write to."""
     mark: Mark | None = None
+    stray_from: str = ""
+    """If lbsync isolated it, and its mark no longer says so: the name of its ReplicaSet."""
 
     @property
     def key(self) -> str:
@@ -59,27 +70,40 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         return next((owner for owner in self.owners if owner.controller), None)
 
     @property
+    def alive(self) -> bool:
+        return not (self.terminating or self.finished)
+
+    @property
     def working(self) -> bool:
-        return self.ready_since is not None and not self.terminating
+        return self.ready_since is not None and self.alive
 
 
 class Workload(Struct, frozen=True, kw_only=True):
-    """A Deployment, a ReplicaSet or a StatefulSet."""
+    """One of `WORKLOAD_KINDS`."""
 
     kind: str
     name: str
     uid: str = ""
+    generation: int = 0
     controller: OwnerReference | None = None
     deleting: bool = False
     replicas: int = 1
-    surplus: bool | None = None
-    """It has more pods than it wants. None while its status is behind its spec."""
+    """Of a DaemonSet, the number of nodes that should run it."""
+    misplaced: int = 0
+    """A DaemonSet's pods on nodes that should not run it."""
     selector: Selector = Selector()
     recreate: bool = False
     max_surge: int = 0
     max_unavailable: int = 0
     min_ready: float = 0.0
+    progress_deadline: float = 600.0
+    refusal: str = ""
+    """Why the API server does not create a ReplicaSet's pods."""
     template: Pod | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.name
 
 
 class Budget(Struct, frozen=True, kw_only=True):
@@ -88,9 +112,25 @@ class Budget(Struct, frozen=True, kw_only=True):
     name: str
     selector: Selector | None = Selector()
     """None matches no pod."""
-    allowed: int = 0
-    allows_none: bool = False
-    """However many pods there are."""
+    min_available: Amount | None = None
+    max_unavailable: Amount | None = None
+    allowed: int | None = None
+    """What its status says. None if it has none, as in a manifest."""
+    expected: int | None = None
+    """The number of pods that its percentages refer to, from the same status."""
+
+    @property
+    def allows_none(self) -> bool:
+        """However many pods there are."""
+        none_unavailable = self.max_unavailable is not None and self.max_unavailable.number == 0
+        return none_unavailable or self.min_available == Amount(100, is_percentage=True)
 
     def covers(self, pod: Pod) -> bool:
         return self.selector is not None and self.selector.matches(pod.labels)
+
+    def must_stay(self, covered: int) -> int:
+        """How many ready pods it demands. `covered` stands in for a missing status."""
+        total = covered if self.expected is None else self.expected
+        if self.max_unavailable:
+            return max(0, total - self.max_unavailable.rounded_up(total))
+        return self.min_available.rounded_up(total) if self.min_available else 0

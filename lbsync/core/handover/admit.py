@@ -1,0 +1,154 @@
+"""Which requests are held. The webhook, the planner and the commands all ask here, so that they agree."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lbsync.core.handover.facts import Facts, Held
+from lbsync.core.handover.mark import Cause, Mark, Phase, new_mark
+from lbsync.core.handover.model import Pod
+from lbsync.core.handover.replacement import best_replacement, is_starting
+from lbsync.core.handover.timing import LEADER_FIRST, NOTE_REQUEST_EVERY
+from lbsync.core.handover.workloads import policy_for
+from lbsync.util.phrases import join_first
+
+NO_SERVICE = "no Service that uses handover depends on it"
+
+
+class Effect(Enum):
+    """Of not holding a pod."""
+
+    HARMLESS = auto()
+    REFUSED = auto()
+    """The API server refuses the eviction itself."""
+    LOSSY = auto()
+
+
+class Exemption(Struct, frozen=True):
+    why: str
+    effect: Effect = Effect.HARMLESS
+
+
+def request(pod: Pod, cause: Cause, facts: Facts) -> Held:
+    """The pod, with the mark that a first request would give it."""
+    held = Held(pod, new_mark(pod.uid, cause, facts.now, facts.timing.timeout), facts)
+    names = join_first([each.name for each in held.services])
+    mark = replace(held.mark, waiting_for=f"another pod to take over Service {names}")
+    if cause is Cause.EVICTION:
+        return replace(held, mark=replace(mark, cordoned=facts.is_leaving(pod.node)))
+    deadline, generation = (
+        facts.now + policy_for(held).longest_hold(),
+        held.parent.generation if held.parent else 0,
+    )
+    return replace(held, mark=replace(mark, deadline=deadline, generation=generation))
+
+
+def serves_nothing(held: Held) -> Exemption | None:
+    node = held.facts.nodes.get(held.pod.node)
+    if not held.pod.working:
+        return Exemption("it is not ready")
+    if not (node and node.ready):
+        return Exemption("its node is not Ready")
+    if held.pod.labels.get("app.kubernetes.io/name") == "lbsync":
+        return Exemption("it is one of lbsync's own")
+    return None if held.services else Exemption(NO_SERVICE)
+
+
+def is_shut_down(held: Held) -> Exemption | None:
+    """Its owner wants it stopped, and not replaced."""
+    parent, workload = held.parent, held.workload
+    if held.evicted:
+        return None
+    if not (parent and workload) or parent.deleting or workload.deleting:
+        return Exemption("its workload is being deleted")
+    if workload.recreate:
+        return Exemption("its Deployment's strategy is Recreate", Effect.LOSSY)
+    if workload.replicas == 0 and not _has_successor(held):
+        return Exemption("its workload is scaled to zero")
+    return None
+
+
+def is_refused_anyway(held: Held) -> Exemption | None:
+    """A surge would get round these budgets."""
+    if len(held.budgets) > 1:
+        return Exemption("more than one PodDisruptionBudget covers it", Effect.REFUSED)
+    if held.budgets and held.budgets[0].allows_none:
+        return Exemption(f"PodDisruptionBudget {held.budgets[0].name} allows no eviction", Effect.REFUSED)
+    return None
+
+
+def cannot_be_replaced(held: Held) -> Exemption | None:
+    if any(any(held.others(each)) or best_replacement(held, each) for each in held.services):
+        return None
+    if not (why := policy_for(held).why_no_second_copy()):
+        return None
+    refused = any(budget.allowed == 0 for budget in held.budgets)
+    return Exemption(f"no replacement can start first: {why}", Effect.REFUSED if refused else Effect.LOSSY)
+
+
+EXEMPTIONS: tuple[Callable[[Held], Exemption | None], ...] = (
+    serves_nothing,
+    is_shut_down,
+    is_refused_anyway,
+    cannot_be_replaced,
+)
+
+
+def exemption(held: Held) -> Exemption | None:
+    """None if the pod is held."""
+    return next(filter(None, (each(held) for each in EXEMPTIONS)), None)
+
+
+def needs_other_pods(held: Held) -> bool:
+    """Whether `exemption` reads the Services' other pods, which the webhook lists only then."""
+    at_zero = held.workload is not None and held.workload.replicas == 0
+    return at_zero or not any(any(held.others(each)) for each in held.services)
+
+
+def most_at_once(held: Held) -> int | None:
+    """The descheduler, VPA and a DaemonSet answer a refusal by asking for another pod, until all are held."""
+    if held.evicted:
+        return None if held.facts.is_leaving(held.pod.node) else 1
+    return policy_for(held).deletions_at_once()
+
+
+def pods_ahead(held: Held) -> list[str]:
+    """The pods whose handovers must end before this one may begin. Empty if it is its turn."""
+    if (most := most_at_once(held)) is None:
+        return []
+    ahead = [
+        pod.name
+        for pod in policy_for(held).siblings()
+        if pod.mark and pod.mark.cause is held.mark.cause
+        if pod.mark.phase is not Phase.WAIT or (pod.mark.since, pod.name) < (held.mark.since, held.pod.name)
+        if not held.evicted or (pod.alive and not pod.mark.cordoned)
+    ]
+    return ahead if len(ahead) >= most else []
+
+
+def asked_again(mark: Mark, cause: Cause, now: float) -> Mark:
+    """Most retries leave the mark as it is. Once its controller deletes a pod, no budget applies to it."""
+    if cause is Cause.DELETION:
+        return replace(mark, cause=cause)
+    due = mark.cause is cause and mark.phase is Phase.WAIT and now >= mark.asked + NOTE_REQUEST_EVERY
+    return replace(mark, asked=now) if due else mark
+
+
+def release(mark: Mark, now: float) -> Exemption | None:
+    """Why a pod that has this mark may go. None if it is still held."""
+    if mark.phase is Phase.FINISH:
+        return Exemption("its handover is over")
+    if now >= mark.deadline + LEADER_FIRST:
+        return Exemption("its handover has timed out", Effect.LOSSY)
+    return None
+
+
+def _has_successor(held: Held) -> bool:
+    """Argo Rollouts ends a release by scaling the old ReplicaSet to zero."""
+    siblings = {pod.name for pod in policy_for(held).siblings()}
+    others = (pod for pod in held.other_pods() if pod.name not in siblings)
+    pods = [pod for pod in others if pod.working or is_starting(held, pod)]
+    pods += [each.template for each in held.facts.workloads.values() if each.replicas and each.template]
+    return any(each.selects(pod) for each in held.services for pod in pods)
