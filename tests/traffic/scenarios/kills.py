@@ -1,6 +1,6 @@
 """`kill -9` of lbsync as a pod's mark reaches each phase."""
 
-from lbsync.core.handover.marks import Phase
+from lbsync.core.handover.mark import Phase
 from tests.lab.nodes.fleet import is_ready
 from tests.traffic.apps import App
 from tests.traffic.leftovers import controller_kind
