@@ -4,8 +4,10 @@ from msgspec import Struct
 
 from lbsync.app.loading import Loaded
 from lbsync.app.service_summary import ServiceSummary
+from lbsync.app.waits import Waiting, waiting
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.decide.explain import explain, explain_standing, remedy
+from lbsync.core.handover.mark import Phase
 from lbsync.diagnose.remedies import FAILING_REMEDY, way_back
 
 
@@ -25,17 +27,24 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     node: str
     reason: Reason
     message: str
+    cordoned: bool
     services: list[Membership]
+    handovers: list[Waiting] | None
+    """What its drain waits for, the longest wait first. None if that could not be read."""
     notes: list[str]
 
 
 def node_report(loaded: Loaded, name: str) -> NodeReport:
     rules, node = loaded.cluster.rules, loaded.cluster.nodes.by_name[name]
+    held = [each for each in loaded.handovers.held() if each.node == name] if loaded.handovers else []
+    held.sort(key=lambda each: (each.kind != "Pod", each.phase is not Phase.WAIT, each.since))
     return NodeReport(
         node=name,
         reason=rules.standing(node),
         message=explain_standing(rules, node),
+        cordoned=node.cordoned,
         services=[_membership(summary, name) for summary in loaded.summaries],
+        handovers=[waiting(each) for each in held] if loaded.handovers else None,
         notes=loaded.notes
         + [f"{summary.service.key}: {summary.failure}" for summary in loaded.summaries if summary.failure],
     )

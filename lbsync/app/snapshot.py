@@ -1,9 +1,11 @@
 """The cluster at one moment, whether it came from files or from the API server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from lbsync.core.handover.services import uses_handover
+from lbsync.core.model.annotations import read_options
 from lbsync.core.model.objects import Node, Service, Slice
 from lbsync.kube.resources.base import Resource
 from lbsync.kube.resources.nodes import NODES
@@ -25,6 +27,13 @@ class Snapshot:
         self.slices = slices
         self.from_files = from_files
         self.cluster_uid = ""
+        self.opted_in: Collection[str] = ()
+        """The namespaces that have handover's label, if the controller runs with handover."""
+
+    def has_handover(self, service: Service) -> bool:
+        return service.namespace in self.opted_in and uses_handover(
+            service, read_options(service.annotations)
+        )
 
     def services_in(self, namespace: str | None) -> list[Service]:
         """A mistyped namespace must not pass for one in which all is well."""

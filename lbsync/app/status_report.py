@@ -3,34 +3,36 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from lbsync.app.loading import Loaded
 from lbsync.app.published.document import PoolStatus
+from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import Member, ServiceSummary
 from lbsync.app.snapshot import Snapshot
+from lbsync.app.waits import Waiting, waiting
 from lbsync.core.decide.explain import explain
+from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.model.events import EventReason
 from lbsync.core.model.objects import HEALTHY, SYNCED, Condition, Service
 from lbsync.core.plan.warnings import no_healthy_backends
+from lbsync.diagnose.handover import Outlook
 from lbsync.diagnose.remedies import FAILING_REMEDY
 from lbsync.kube.resources.leases import Lease
+from lbsync.util.durations import format_moment
 from lbsync.util.phrases import join_first
 
-if TYPE_CHECKING:
-    from lbsync.engine.handover.inventory import InHandover
-
-_YEAR_3000 = 32_503_680_000
 _NOT_REPORTED = Condition(
     SYNCED,
     "Unknown",
     "NotReported",
     "It has no lbsync.io/Synced condition: no live controller has synced it, or only one of release 0.1.",
 )
+_HEALTH_UNKNOWN = Condition(HEALTHY, "Unknown", "", "")
+_NOT_OWNED = Condition(SYNCED, "True", "HandoverOnly", "Another controller keeps its load balancer.")
 
 
 class Leader(Struct, frozen=True):
@@ -62,6 +64,8 @@ class ServiceStatus(Struct, frozen=True, kw_only=True):
     """The real members' nodes if they are known, and else those that the rules give."""
     members: list[Member] | None
     pool: PoolStatus | None
+    handover: BalancerTimes | None
+    """The times that handover goes by. None if it does not protect the Service."""
     problems: list[Condition]
     nodes: list[NodeNote]
 
@@ -87,26 +91,40 @@ def status_report(loaded: Loaded) -> StatusReport:
     controller, notes = loaded.controller, list(loaded.notes)
     if controller.leases is None:
         notes.append(f"The leader is unknown: {controller.why_no_leases}")
-    if loaded.settings.provider and (
-        unread := [v.service.key for v in loaded.summaries if not (v.failure or (v.plan and v.plan.observed))]
-    ):
+    ours = [each for each in loaded.summaries if is_reported_on(each.service, loaded.settings.scope)]
+    unread = [each.service.key for each in ours if not (each.failure or (each.plan and each.plan.observed))]
+    if loaded.settings.provider and unread:
         notes.append(
             f"No load balancer was read for {join_first(unread)}. If one exists, give this command the "
             "controller's settings, such as --allow-attach."
         )
-    held = loaded.handovers.held() if loaded.handovers else []
-    handovers = _by_service(held, loaded.snapshot)
+    held = [waiting(each) for each in loaded.handovers.held()] if loaded.handovers else []
+    handovers, times = _by_service(held, loaded.snapshot), handover_times(loaded)
+    owned = {each.service.key for each in ours}
+    statuses = [
+        _service_status(each, key in owned, times.get(key), handovers.get(key, ()))
+        for each in loaded.summaries
+        if (key := each.service.key)
+    ]
     return StatusReport(
         None if controller.leases is None else [_leader(each) for each in controller.leases],
-        [_service_status(each, handovers.get(each.service.key, ())) for each in loaded.summaries],
+        statuses,
         [_note(each) for each in held if each.kind == "Node"],
         notes,
     )
 
 
-def _service_status(summary: ServiceSummary, handovers: Sequence[NodeNote]) -> ServiceStatus:
+def handover_times(loaded: Loaded) -> dict[str, BalancerTimes]:
+    """By Service, for those that handover protects."""
+    outlook, services = Outlook(loaded.cluster, loaded.survey), (each.service for each in loaded.summaries)
+    return {each.key: outlook.times(each) for each in services if loaded.snapshot.has_handover(each)}
+
+
+def _service_status(
+    summary: ServiceSummary, owned: bool, times: BalancerTimes | None, handovers: Sequence[NodeNote]
+) -> ServiceStatus:
     service, decision, observed = summary.service, summary.decision, summary.plan and summary.plan.observed
-    synced, healthy = _conditions(service)
+    synced, healthy = _conditions(service) if owned else (_NOT_OWNED, _HEALTH_UNKNOWN)
     if summary.failure:
         synced = _overruled(synced, "ProviderUnreadable", summary.failure)
     if observed and observed.balancer is None:
@@ -117,11 +135,12 @@ def _service_status(summary: ServiceSummary, handovers: Sequence[NodeNote]) -> S
         why = no_healthy_backends(observed) if observed else "No member passes its health check."
         healthy = _overruled(healthy, EventReason.NO_HEALTHY_BACKENDS, why)
     if (backends := summary.member_nodes()) is None:
-        wanted = decision.backends() if service.ingress or service.finalizers else ()
+        wanted = decision.backends() if owned and (service.ingress or service.finalizers) else ()
         backends = sorted({*wanted, *summary.held})
     kept = [
         NodeNote(name, "kept", reason, explain(decision, name, decision.verdict(name)))
         for name, reason in sorted(decision.kept_despite_leaving().items())
+        if owned
     ]
     problems = [synced] * (synced.status != "True") + [healthy] * (healthy.status == "False")
     telling = problems[0] if problems else synced
@@ -137,15 +156,14 @@ def _service_status(summary: ServiceSummary, handovers: Sequence[NodeNote]) -> S
         backends=backends,
         members=summary.members() if observed else None,
         pool=summary.pool and replace(summary.pool, node_set=None),
+        handover=times,
         problems=problems,
         nodes=[*_failing(summary), *_held(summary), *handovers, *kept],
     )
 
 
 def _conditions(service: Service) -> tuple[Condition, Condition]:
-    return service.condition(SYNCED) or _NOT_REPORTED, service.condition(HEALTHY) or Condition(
-        HEALTHY, "Unknown", "", ""
-    )
+    return service.condition(SYNCED) or _NOT_REPORTED, service.condition(HEALTHY) or _HEALTH_UNKNOWN
 
 
 def _overruled(condition: Condition, reason: str, message: str) -> Condition:
@@ -170,11 +188,11 @@ def _held(summary: ServiceSummary) -> Iterator[NodeNote]:
 
 
 def _leader(lease: Lease) -> Leader:
-    since = _text(lease.acquired) if lease.acquired else None
+    since = format_moment(lease.acquired.timestamp()) if lease.acquired else None
     return Leader(lease.key, lease.holder or None, lease.is_held(time.time()), since)
 
 
-def _by_service(held: Sequence["InHandover"], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
+def _by_service(held: Sequence[Waiting], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
     pods = {each.name: each for each in held if each.kind == "Pod"}
     found: dict[str, dict[str, NodeNote]] = defaultdict(dict)
     for piece in snapshot.slices if pods else ():
@@ -184,15 +202,6 @@ def _by_service(held: Sequence["InHandover"], snapshot: Snapshot) -> dict[str, l
     return {key: list(notes.values()) for key, notes in found.items()}
 
 
-def _note(held: "InHandover") -> NodeNote:
-    what = f"The {held.cause} of pod {held.name}" if held.kind == "Pod" else "The drain of the node"
-    waits = f"is waiting for {held.waiting_for}" if held.waiting_for else "may go ahead"
-    # Tenants can edit these times.
-    moments = (min(max(moment, 0), _YEAR_3000) for moment in (held.since, held.deadline))
-    began, ends = (_text(datetime.fromtimestamp(moment, UTC)) for moment in moments)
-    message = f"{what} {waits}. It began at {began}, and is held until {ends} at most."
+def _note(held: Waiting) -> NodeNote:
+    message = f"{held.sentence} It began at {held.since}, and is held until {held.deadline} at most."
     return NodeNote(held.node, "handover", held.phase.title(), message)
-
-
-def _text(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%FT%TZ}"

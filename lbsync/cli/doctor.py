@@ -10,9 +10,10 @@ from lbsync.app.loading.files import SURVEYED, Files
 from lbsync.app.snapshot import BASICS, Snapshot
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
 from lbsync.cli.output import paint, print_advice, print_folded, print_json, print_notes, print_text, progress
+from lbsync.core.handover.services import is_balanced
 from lbsync.core.model.selectors import parse_selector
 from lbsync.diagnose.doctor import Finding, Given, Report, examine
-from lbsync.diagnose.survey import Surveyed, is_balanced
+from lbsync.diagnose.survey import Surveyed
 from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.settings.groups import Settings
 from lbsync.util.errors import InputError
@@ -31,8 +32,8 @@ def doctor(
 ) -> int:
     """Check the cluster for causes of lost traffic.
 
-    It looks at every LoadBalancer Service, whoever controls it, and at attached ones. With --provider, it
-    also reads their health. It exits with 1 if it finds an error, and with 0 if it finds only warnings.
+    It looks at every LoadBalancer Service, whoever controls it, and at attached ones. It exits with 1
+    if it finds an error, and with 0 if it finds only warnings.
     """
     try:
         host_proxy = None if host_kube_proxy is None else parse_selector(host_kube_proxy)
@@ -41,12 +42,9 @@ def doctor(
 
     def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
         balanced = list(filter(is_balanced, snapshot.services_in(namespace)))
-        surveyed = Surveyed(
-            handover={service.namespace for service in balanced},
-            workloads={service.namespace for service in balanced if service.local},
-            every_opt_in=namespace is None,
-            daemon_sets=True,
-        )
+        with_pods = {each.service for each in snapshot.slices if each.endpoints}
+        namespaces = {each.namespace for each in balanced if namespace or each.local or each.key in with_pods}
+        surveyed = Surveyed(namespaces=namespaces, every_opt_in=namespace is None)
         return Wanted(balanced, survey=surveyed)
 
     with progress() as show:
@@ -55,7 +53,6 @@ def doctor(
         given = Given(
             from_files=loaded.snapshot.from_files,
             host_proxy=host_proxy,
-            drain_time=loaded.settings.handover.timing.drain_time,
             cross_zone=settings.provider_options.get("cross-zone", "").lower() in ("true", "yes", "on", "1"),
         )
         report = examine(loaded.cluster, loaded.snapshot.services_in(namespace), loaded.survey, given)
@@ -115,5 +112,5 @@ command = SettingsCommand(
             help="The nodes that run kube-proxy as a host service, and not from its DaemonSet.",
         ),
     ),
-    ("lbsync doctor", "lbsync doctor -n shop --config lbsync.yaml", "lbsync doctor -f cluster.json -o json"),
+    ("lbsync doctor", "lbsync doctor -n shop", "lbsync doctor -f cluster.json -o json"),
 )

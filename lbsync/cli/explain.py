@@ -10,6 +10,7 @@ from lbsync.app.node_report import node_report
 from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import ServiceSummary
 from lbsync.app.snapshot import Snapshot
+from lbsync.app.status_report import handover_times
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
 from lbsync.cli.choosing import find_services
 from lbsync.cli.explain_node import print_node
@@ -29,6 +30,7 @@ from lbsync.core.decide import explain as sentences
 from lbsync.core.decide.decision import Verdict
 from lbsync.core.model.annotations import read_options
 from lbsync.settings.groups import Settings
+from lbsync.util.durations import format_duration
 from lbsync.util.phrases import plural
 
 
@@ -72,6 +74,7 @@ def _names_a_node(key: str, snapshot: Snapshot) -> bool:
 def _explain_service(loaded: Loaded, show_all: bool) -> None:
     [summary], settings = loaded.summaries, loaded.settings
     service = summary.service
+    times = handover_times(loaded).get(service.key)
     decision = summary.decision
     verdicts = {name: decision.verdict(name) for name in sorted(decision.nodes.by_name)}
     messages = {name: sentences.explain(decision, name, verdict) for name, verdict in verdicts.items()}
@@ -81,11 +84,17 @@ def _explain_service(loaded: Loaded, show_all: bool) -> None:
             for name, verdict in verdicts.items()
         ]
         extra = {
-            name: value for name, value in (("health", summary.health()), ("held", summary.held)) if value
+            name: value
+            for name, value in (("health", summary.health()), ("held", summary.held), ("handover", times))
+            if value
         }
         print_json({"namespace": service.namespace, "name": service.name, "nodes": nodes, **extra})
     else:
         _print(summary, verdicts, messages, show_all)
+        if times:
+            notice, start = format_duration(times.notice), format_duration(times.start)
+            print()
+            print_text(f"Handover's notice time is {notice} and its start time {start}, from {times.source}.")
         if not settings.scope.serves(service, read_options(service.annotations)):
             note("Note: lbsync does not look after this Service; this is what it would decide.")
     for warning in summary.warnings():

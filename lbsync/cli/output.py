@@ -23,7 +23,7 @@ _GAP = "   "
 _COLOURS = {
     **dict.fromkeys(("yes", "none", "add", "healthy", "Synced"), "green"),
     **dict.fromkeys(("no", "outage", "error", "remove", "unhealthy", "unsynced", "failing"), "red"),
-    **dict.fromkeys(("degraded", "warning", "held", "hold", "handover", "draining"), "yellow"),
+    **dict.fromkeys(("degraded", "blocked", "warning", "held", "hold", "handover", "draining"), "yellow"),
 }
 
 

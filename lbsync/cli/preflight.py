@@ -1,5 +1,6 @@
 """`lbsync preflight`."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import click
@@ -19,14 +20,13 @@ from lbsync.cli.output import (
     progress,
 )
 from lbsync.core.cluster.node_rules import Reason
+from lbsync.core.handover.services import is_balanced
 from lbsync.core.model.selectors import parse_selector
 from lbsync.diagnose.preflight import Forecast, Risk, forecast
-from lbsync.diagnose.survey import Surveyed, is_balanced
+from lbsync.diagnose.survey import Surveyed
 from lbsync.settings.groups import Settings
 from lbsync.util.errors import InputError
 from lbsync.util.phrases import join_first, plural
-
-_WORST_FIRST = (Risk.OUTAGE, Risk.DEGRADED, Risk.NONE)
 
 
 def preflight(
@@ -39,8 +39,8 @@ def preflight(
 ) -> int:
     """Show what draining these nodes would break.
 
-    It covers every LoadBalancer Service, whoever controls it. With --provider, it goes by the members'
-    health. It exits with 1 if a Service is at risk.
+    It covers every LoadBalancer Service, whoever controls it. It exits with 1 if a Service is at risk or
+    cannot be judged, or if the drain would not end.
     """
     if not nodes and not selector:
         raise click.UsageError("Name the nodes to drain, or pick them with -l SELECTOR.")
@@ -51,13 +51,9 @@ def preflight(
             raise snapshot.missing("no Services")
         services = list(filter(is_balanced, snapshot.services_in(namespace)))
         snapshot.require_endpoints(services)
-        losing, nodeless = _with_endpoints_on(snapshot, drained), _with_endpoints_on(snapshot, {""})
+        losing = {each.service for each in snapshot.slices if any(e.node in drained for e in each.endpoints)}
         namespaces = {service.namespace for service in services if service.key in losing}
-        may_be_cilium = any(service.local and service.key in nodeless for service in services)
-        surveyed = Surveyed(
-            handover=namespaces, workloads=namespaces, evictions=True, daemon_sets=may_be_cilium
-        )
-        return Wanted(services, survey=surveyed)
+        return Wanted(services, survey=Surveyed(namespaces=namespaces, drained=drained))
 
     with progress() as show:
         loaded = load(settings, Files(files, show, optional=SURVEYED) if files else None, choose, show)
@@ -74,16 +70,21 @@ def preflight(
         _print(forecasts, show_all)
         for sentence in unchecked:
             print_text(f"Not checked: {sentence}")
-        print_text(
-            f"{'Not safe' if at_risk else 'Safe'}: draining {join_first(sorted(drained))} "
-            f"puts {at_risk} of {plural(len(forecasts), 'Service')} at risk."
-        )
+        print_text(_verdict(forecasts, join_first(sorted(drained)), all_checked=not unchecked))
     print_notes(loaded.notes)
     return int(bool(at_risk))
 
 
-def _with_endpoints_on(snapshot: Snapshot, nodes: set[str]) -> set[str]:
-    return {piece.service for piece in snapshot.slices if any(each.node in nodes for each in piece.endpoints)}
+def _verdict(forecasts: Sequence[Forecast], nodes: str, *, all_checked: bool) -> str:
+    counts, total = Counter(each.risk for each in forecasts), plural(len(forecasts), "Service")
+    if at_risk := counts[Risk.OUTAGE] + counts[Risk.DEGRADED]:
+        return f"Not safe: draining {nodes} puts {at_risk} of {total} at risk."
+    if counts[Risk.BLOCKED]:
+        return f"Blocked: the drain of {nodes} would wait for a PodDisruptionBudget."
+    if counts[Risk.UNKNOWN]:
+        return f"Cannot tell: {counts[Risk.UNKNOWN]} of {total} could not be judged for a drain of {nodes}."
+    verdict = "Safe" if all_checked else "No risk in what was checked"
+    return f"{verdict}: draining {nodes} puts 0 of {total} at risk."
 
 
 def _chosen_nodes(snapshot: Snapshot, names: Sequence[str], selector: str | None) -> set[str]:
@@ -112,7 +113,7 @@ def _stays(each: Forecast) -> bool:
 def _print(forecasts: Sequence[Forecast], show_all: bool) -> None:
     if not forecasts:
         return
-    ordered = sorted(forecasts, key=lambda each: _WORST_FIRST.index(each.risk))
+    ordered = sorted(forecasts, key=lambda each: -each.risk.rank)
     shown, folded = fold(ordered, _is_ordinary, show_all=show_all)
     rows = []
     for each in shown:
@@ -152,7 +153,6 @@ command = SettingsCommand(
     ),
     (
         "lbsync preflight node-7 node-8",
-        "lbsync preflight node-7 --config lbsync.yaml",
         "lbsync preflight -l topology.kubernetes.io/zone=eu-1a --rules upstream",
     ),
 )

@@ -70,14 +70,13 @@ def _timeless(report: StatusReport) -> StatusReport:
 def _chosen(
     settings: Settings, snapshot: Snapshot, key: str | None, namespace: str | None
 ) -> Sequence[Service]:
+    def is_shown(service: Service) -> bool:
+        return is_reported_on(service, settings.scope) or snapshot.has_handover(service)
+
     if not key:
-        return [
-            s
-            for s in snapshot.services
-            if namespace in (None, s.namespace) and is_reported_on(s, settings.scope)
-        ]
+        return [each for each in snapshot.services if namespace in (None, each.namespace) and is_shown(each)]
     [service] = find_services(snapshot, [key], namespace)
-    if not is_reported_on(service, settings.scope):
+    if not is_shown(service):
         raise InputError(
             f"lbsync does not look after {service.key} as the class {settings.scope.class_name}; pass "
             f"--load-balancer-class, or see what it would decide with: lbsync explain {service.key}"

@@ -8,10 +8,11 @@ from contextlib import suppress
 from lbsync.app.history.timeline import parse_time
 from lbsync.app.service_summary import Member
 from lbsync.app.status_report import ServiceStatus, StatusReport
-from lbsync.cli.grouping import NODE_ITSELF, Row, print_grouped
+from lbsync.cli.grouping import NODE_ITSELF, Row, group, print_grouped
 from lbsync.cli.output import fold, print_folded, print_table, print_text
+from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.model.objects import SYNCED
-from lbsync.util.durations import format_age
+from lbsync.util.durations import format_age, format_duration
 from lbsync.util.phrases import join_first, plural
 
 _MOST_NAMES = 8
@@ -28,12 +29,21 @@ def print_report(report: StatusReport, class_name: str, *, show_all: bool) -> No
     if rows := list(_reasons(report)):
         print()
         print_grouped(("SERVICE", "NODE", "STATE", "WHY"), rows, show_all=show_all)
+    if timed := [Row([each.key], [""], _times(each.handover)) for each in report.services if each.handover]:
+        print()
+        grouped = group(timed, show_all=show_all)
+        header = "WITH HANDOVER", "NOTICE TIME", "START TIME", "FROM"
+        print_table(header, [(row.service_names(), *row.cells) for row in grouped])
     if members := [(each.key, member) for each in report.services for member in each.members or ()]:
         print()
         _print_members(members, show_all)
-    elif report.services and all(each.members is None for each in report.services):
+    elif owned := [each for each in report.services if each.members is None and (each.backends or each.pool)]:
         print()
-        print_text(_source(report.services))
+        print_text(_source(owned))
+
+
+def _times(times: BalancerTimes) -> tuple[str, ...]:
+    return format_duration(times.notice), format_duration(times.start), times.source
 
 
 def _source(services: Sequence[ServiceStatus]) -> str:
@@ -49,6 +59,8 @@ def _source(services: Sequence[ServiceStatus]) -> str:
 def _leader_lines(report: StatusReport) -> Iterator[str]:
     if report.leaders is None:
         yield "Leader: unknown."
+    elif not report.leaders and any(each.pool and each.members is None for each in report.services):
+        yield "Leader: the controller runs with no election."
     elif not report.leaders:
         yield "Leader: none. There is no Lease: no controller has run, or it runs dry or with no election."
     alive = [leader for leader in report.leaders or () if leader.alive]

@@ -8,20 +8,26 @@ _ANSWER = "lbsync handover:"
 _NOT_WORKING = f"{_ANSWER} not working:"
 
 
-async def webhook_problem(writer: ApiWriter, namespace: str) -> str:
+async def webhook_problem(writer: ApiWriter, namespace: str, pod: str = _POD) -> str:
     """Empty if it works. Raises ApiError if the question could not be put.
 
-    No such pod exists, but the API server calls the webhook before it looks, and passes on its warning.
+    The API server calls the webhook before it looks at the pod, and passes on its warning. So the usual pod
+    need not exist, and a precondition that no pod meets makes the answer an error, which carries warnings.
     """
-    path = f"/api/v1/namespaces/{namespace}/pods/{_POD}/eviction?dryRun=All"
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": _POD}}
+    path = f"/api/v1/namespaces/{namespace}/pods/{pod}/eviction?dryRun=All"
+    never = {"preconditions": {"resourceVersion": "1"}}
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod},
+        "deleteOptions": never,
+    }
     try:
         await writer.send("POST", path, "create pods/eviction", eviction)
     except ApiError as error:
-        if error.status != 404:
+        if answer := next((text for text in error.warnings if _ANSWER in text), None):
+            return answer.partition(_NOT_WORKING)[2].strip(' ".').replace('\\"', '"')
+        if error.status not in (404, 409):
             raise
-        answer = next((text for text in error.warnings if _ANSWER in text), None)
-        if answer is None:
-            return "the API server gets no answer from the webhook"
-        return answer.partition(_NOT_WORKING)[2].strip(' ".')
-    raise ApiError(f"a pod in {namespace} is named {_POD}, which the probe needs to be absent")
+        return "the API server gets no answer from the webhook"
+    raise ApiError(f"the API server passed over the precondition of a dry-run eviction of {namespace}/{pod}")

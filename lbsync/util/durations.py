@@ -1,10 +1,12 @@
 """Durations as Kubernetes writes them."""
 
 import re
+from datetime import UTC, datetime
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+)(ns|us|µs|ms|s|m|h)", re.ASCII)
 _WHOLE = re.compile(f"(?:{_PART.pattern})+", re.ASCII)
+_YEAR_3000 = 32_503_680_000
 _MOST_HOURS = 2_562_047  # as in Go, and so in Kubernetes
 
 
@@ -31,3 +33,8 @@ def format_age(seconds: float) -> str:
     whole = max(0, int(seconds))
     units = (("d", 86400), ("h", 3600), ("m", 60))
     return next((f"{whole // size}{unit}" for unit, size in units if whole >= 2 * size), f"{whole}s")
+
+
+def format_moment(seconds: float) -> str:
+    """From seconds since the epoch, which may be any number that someone wrote."""
+    return f"{datetime.fromtimestamp(min(max(seconds, 0), _YEAR_3000), UTC):%FT%TZ}"

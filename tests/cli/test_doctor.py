@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from lbsync.cli import main
 from lbsync_providers.mock import MockProvider
 from tests.diagnose.placements import EVERYTHING, affinity, daemon_set, tainted, term
-from tests.diagnose.workloads import ATTACHED, namespace, on_mock, web, workload
+from tests.diagnose.workloads import ATTACHED, hooked, namespace, on_mock, pod, web, workload
 from tests.lab.objects import EXCLUDE, endpoint_slice, node, nodes, service
 
 OS = "kubernetes.io/os"
@@ -346,7 +346,7 @@ def test_where_the_default_health_check_cannot_work(doctor, tmp_path, items, nam
     assert not summary(doctor(*cluster, service("web", annotations={"lbsync.io/health-check": "node-port"})))
     assert not summary(doctor(*cluster, service("web", "Local")))
     assert not summary(doctor(*cluster, service("web", **ATTACHED), flags=on_mock(tmp_path, "ab")))
-    assert "node-port" in doctor(*cluster, service("web", loadBalancerClass=None))["unchecked"][-1]
+    assert "node-port" in " ".join(doctor(*cluster, service("web", loadBalancerClass=None))["unchecked"])
 
 
 @pytest.mark.parametrize(
@@ -395,34 +395,87 @@ LOCAL = (*nodes("ab"), PROXY, FLANNEL, web(), endpoint_slice("web", "a", "b"))
 ON = namespace(handover=True)
 
 
+def two(kind="Deployment", **spec):
+    return workload(kind, **{"replicas": 2, "minReadySeconds": 30} | spec)
+
+
+OWNED = two()
+OWNED["metadata"]["ownerReferences"] = [
+    {"apiVersion": "example.com/v1", "kind": "Gateway", "name": "g", "uid": "1", "controller": True}
+]
+
+
 @pytest.mark.parametrize(
     ("items", "patched"),
     [
-        ([workload()], {"minReadySeconds", "template"}),
-        ([workload(sleep=20)], {"minReadySeconds"}),
-        ([workload(sleep=19, minReadySeconds=20)], {"template"}),
-        ([workload(sleep=20, minReadySeconds=20)], None),
-        ([workload(minReadySeconds=20, pod={"terminationGracePeriodSeconds": "inf"})], {"template"}),
+        ([two(minReadySeconds=0)], {"minReadySeconds", "template"}),
+        ([two(sleep=30, minReadySeconds=0)], {"minReadySeconds"}),
+        ([two("StatefulSet")], {"template"}),
+        ([two(), web("Cluster")], {"template"}),
+        ([two(pod={"terminationGracePeriodSeconds": "inf"})], {"template"}),
+        ([two(sleep=29)], set()),
+        ([two(pod=hooked(30, None))], set()),
+        ([OWNED], set()),
+        ([two(sleep=30)], None),
+        ([two(sleep=2, minReadySeconds=0), web("Cluster")], None),
         ([workload(replicas=0)], None),
-        ([workload(), ON], None),
-        ([workload("StatefulSet"), ON], {"minReadySeconds", "template"}),
-        ([workload("DaemonSet", sleep=20), ON], {"minReadySeconds"}),
+        *(([workload(kind), ON], None) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
     ],
 )
 def test_pod_timing(doctor, items, patched):
+    """No patch replaces a hook, or changes what a controller owns."""
     findings = doctor(*LOCAL, *items)["findings"]
-    assert [each["object"] for each in findings] == ([f"{items[0]['kind']}/default/web"] if patched else [])
+    found = [] if patched is None else [f"{items[0]['kind']}/default/web"]
+    assert [each["object"] for each in findings] == found
     for each in findings:
-        assert set(json.loads(each["fix"].split("'")[1])["spec"]) == patched
+        patch = json.loads(each["fix"].split("'")[1])["spec"] if "kubectl" in each["fix"] else {}
+        assert set(patch) == patched and each["fix"].startswith("Turn on handover")
+
+
+@pytest.mark.parametrize("hooks", [[["kong", "quit"]], [["sh", "-c", "sleep 60; stop"]], [30, ["drain"]]])
+def test_a_hook_that_cannot_be_read_is_unknown(doctor, hooks):
+    report = doctor(*LOCAL, two(pod=hooked(*hooks)))
+    assert not report["findings"] and "cannot tell whether their preStop hooks" in report["unchecked"][0]
+
+
+def test_the_pods_of_a_bare_replica_set_are_judged_as_the_controller_would(doctor):
+    pods = [pod(f"web-1-{n}", "ReplicaSet", name) for n, name in enumerate("ab")]
+    assert summary(doctor(*LOCAL, *pods, ON)) == []
+    [finding] = doctor(*LOCAL, *pods)["findings"]
+    assert finding["object"] == "ReplicaSet/default/web-5f" and "kubectl" not in finding["fix"]
+
+
+@pytest.mark.parametrize("handover", [True, False])
+@pytest.mark.parametrize(
+    ("item", "hosts", "words"),
+    [
+        (workload("StatefulSet"), "a", "a drain or a rollout, because"),
+        (
+            two(strategy={"type": "Recreate"}),
+            "ab",
+            "a rollout, because its Deployment's strategy is Recreate",
+        ),
+    ],
+)
+def test_where_neither_a_hook_nor_handover_helps(doctor, handover, item, hosts, words):
+    items = web("Cluster"), endpoint_slice("web", *hosts), item, namespace(handover=handover)
+    [finding] = doctor(*LOCAL, *items)["findings"]
+    assert finding["check"] == "no-replacement" and words in finding["message"]
+
+
+def test_a_load_balancer_that_cannot_be_lossless(doctor):
+    theirs = web(loadBalancerClass=None, annotations={"metallb.io/address-pool": "edge"})
+    [finding] = doctor(*LOCAL, theirs, two(), ON)["findings"]
+    assert "MetalLB" in finding["message"] and "externalTrafficPolicy: Cluster" in finding["fix"]
 
 
 def test_pod_timing_takes_the_providers_times_and_says_what_it_lacks(doctor, tmp_path, monkeypatch):
     assert "default/web: no workload was found" in doctor(*LOCAL)["unchecked"][0]
     slow = replace(MockProvider.capabilities, notice_seconds=45, start_seconds=90)
     monkeypatch.setattr(MockProvider, "capabilities", slow)
-    items = *LOCAL, web(**ATTACHED), workload(sleep=20, minReadySeconds=20)
+    items = *LOCAL, web(**ATTACHED), two()
     [finding] = doctor(*items, flags=on_mock(tmp_path, "ab"))["findings"]
-    assert all(part in finding["fix"] for part in ('"seconds": 45', 'Seconds": 90', 'PeriodSeconds": 55'))
+    assert all(part in finding["fix"] for part in ('"seconds": 45', 'Seconds": 90', 'PeriodSeconds": 75'))
 
 
 def on_aws(*zones):

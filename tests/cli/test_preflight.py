@@ -5,11 +5,9 @@ import yaml
 
 from lbsync.core.handover.names import HandoverNames
 from tests.diagnose.placements import daemon_set
-from tests.diagnose.workloads import ATTACHED, LABELS, budget, namespace, on_mock, web, workload
+from tests.diagnose.workloads import ATTACHED, LABELS, budget, hooked, namespace, on_mock, pod, web, workload
 from tests.lab.objects import AUTOSCALER, CLASS, EXCLUDE, endpoint_slice, node, nodes, service
 
-SURVIVES = {"Cluster": "none", "Local": "degraded"}
-"""The risk of taking one of two pods, when nothing is known to protect it."""
 NODES = [*nodes("ab", labels={"zone": "one"}), *nodes("cd"), *nodes("x", labels={EXCLUDE: ""})]
 
 
@@ -34,12 +32,12 @@ def preflight(cli, save):
         ("Local", "a", "a", "outage"),
         ("Cluster", "ab", "ab", "outage"),
         ("Cluster", "aab", "a", "degraded"),
-        ("Local", "ab", "a", "degraded"),
+        ("Local", "ab", "a", "unknown"),
         ("Local", "c", "ab", "none"),
         ("Local", "ax", "a", "outage"),
-        ("Cluster", "ax", "a", "none"),
+        ("Cluster", "ax", "a", "unknown"),
         ("Local", ["a", ("b", {"ready": False})], "a", "outage"),
-        ("Cluster", ["a", None], "a", "none"),
+        ("Cluster", ["a", None], "a", "unknown"),
         ("Local", "", "a", "none"),
     ],
 )
@@ -143,7 +141,7 @@ def test_conditions_are_read_as_kube_proxy_reads_them(drain, policy, ready, serv
     assert (alone["now"]["canServe"], alone["risk"]) == (gets_traffic, "outage" if gets_traffic else "none")
     assert drain("a", *nodes("ab"), web(policy), hosts(endpoint))["risk"] == "none"
     beside = drain("a", *nodes("ab"), web(policy), hosts("a", endpoint))
-    assert beside["risk"] == (SURVIVES[policy] if gets_traffic and not terminating else "outage")
+    assert beside["risk"] == ("unknown" if gets_traffic and not terminating else "outage")
 
 
 def ports(*names, protocol="TCP"):
@@ -175,8 +173,8 @@ def labelled(label):
 )
 def test_an_endpoint_counts_only_for_the_ports_that_kube_proxy_uses_it_for(drain, policy, other, risk):
     first = hosts("a", ports=ports("p80", "p443"))
-    assert drain("a", *nodes("ab"), web(policy, ports=(80, 443)), first, other)["risk"] == (
-        SURVIVES[policy] if risk == "none" else risk
+    assert drain("a", *nodes("ab"), web(policy, ports=(80, 443)), first, other)["risk"] == risk.replace(
+        "none", "unknown"
     )
 
 
@@ -213,44 +211,119 @@ def test_health_comes_from_the_provider(drain, tmp_path):
 
 ON, OFF = namespace(handover=True), namespace(handover=False)
 CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+SHARED = {
+    "kind": "PersistentVolumeClaim",
+    "metadata": {"name": "data"},
+    "spec": {"accessModes": ["ReadWriteMany"]},
+}
 NO_SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+
+
+AWS = "service.beta.kubernetes.io/aws-load-balancer-"
+IP_TARGETS = {f"{AWS}type": "external", f"{AWS}nlb-target-type": "ip"}
+BY_HASH = service("pinned", type="ClusterIP", selector={"pod-template-hash": "5f"})
+HASHED = pod("web-1-0", "ReplicaSet", labels=LABELS | {"pod-template-hash": "5f"})
+ARGO = pod("web-1-0", "ReplicaSet", owner_name="rollout-5f")
+EBPF = daemon_set("calico-node")
+EBPF["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "FELIX_BPFENABLED", "value": "true"}]
+
+
+def noted(name, value):
+    return web(annotations={f"lbsync.io/{name}": value})
+
+
+def theirs(policy="Local", annotations=None):
+    return web(policy, loadBalancerClass=None, annotations=annotations)
 
 
 @pytest.mark.parametrize(
     ("endpoints", "items", "risk", "words"),
     [
-        ("ab", [web(), workload(sleep=1), budget(1)], "degraded", "sleep of only 1s, and no handover"),
-        ("ab", [web(), OFF], "degraded", "no known preStop sleep"),
-        ("ab", [web(), workload(sleep=20), OFF], "none", "takes 1 of its 2"),
-        ("ab", [web(), workload(sleep=20, pod={"terminationGracePeriodSeconds": 5})], "degraded", "only 5s"),
-        ("ab", [web(), workload(sleep=20), workload(name="canary")], "degraded", "no known preStop"),
+        ("ab", [web(), workload(sleep=1), OFF], "degraded", "sleep for only 1s"),
+        ("ab", [web(), workload(sleep=1)], "unknown", "whether it is on is not known"),
+        ("ab", [web(), OFF], "unknown", "Its pods are not known"),
+        ("ab", [web(), ON], "unknown", "may be a DaemonSet's"),
+        ("ab", [web(), workload(sleep=30), OFF], "none", "takes 1 of its 2"),
+        ("ab", [noted("notice-time", "45s"), workload(sleep=30), OFF], "degraded", "for 45s"),
+        (
+            "ab",
+            [web(), workload(sleep=30, pod={"terminationGracePeriodSeconds": 5}), OFF],
+            "degraded",
+            "only 5s",
+        ),
+        ("ab", [web(), workload(pod=hooked(30, None)), OFF], "degraded", "do not sleep in every container"),
+        ("ab", [web(), workload(pod=hooked(30, ["drain"])), OFF], "unknown", "cannot tell whether"),
+        ("ab", [web(), workload(pod=hooked(["sleep", "1m"])), OFF], "unknown", "cannot tell whether"),
+        ("ab", [web(), workload(), OFF], "degraded", "unless the application waits by itself"),
         ("ab", [web(), workload(), ON], "none", "handover holds each"),
-        ("ab", [web(annotations={"lbsync.io/handover": "off"}), workload(), ON], "degraded", "no handover"),
-        ("ab", [web(annotations={"lbsync.io/paused": "true"}), workload(), ON], "degraded", "no handover"),
-        ("ab", [web(loadBalancerClass=None), workload(), ON], "degraded", "no handover"),
-        ("ab", [web(), workload("DaemonSet", sleep=20), ON], "degraded", "--hold-nodes"),
-        ("ab", [web("Cluster"), workload(), OFF], "none", "takes 1 of its 2"),
+        ("ab", [theirs(), workload(), ON], "none", "handover holds each"),
+        ("ab", [web(), ARGO, ON], "none", "handover holds each"),
+        ("ab", [noted("handover", "off"), workload(), ON], "degraded", "Turn on handover"),
+        ("ab", [noted("paused", "true"), workload(), ON], "degraded", "Turn on handover"),
+        ("ab", [theirs(annotations={"metallb.io/address-pool": "p"}), workload(), ON], "degraded", "MetalLB"),
+        ("ab", [theirs(), workload(), ON, EBPF], "degraded", "eBPF"),
+        ("ab", [web(), workload(), ON, EBPF], "none", "handover holds each"),
+        ("ab", [web(), workload("DaemonSet", sleep=30), ON], "degraded", "--hold-nodes"),
+        ("ab", [web("Cluster"), workload("DaemonSet"), ON], "degraded", "switched off"),
+        ("ab", [web("Cluster"), workload(), OFF], "degraded", "requests can fail"),
+        ("ab", [web("Cluster"), workload(sleep=2), OFF], "none", "takes 1 of its 2"),
+        ("ab", [theirs("Cluster", IP_TARGETS), workload(sleep=30), OFF], "degraded", "for 2m"),
         ("bc", [web(), workload(), OFF], "none", "no working endpoint on the drained"),
         ("a", [web(), workload(), ON, budget(0)], "none", "handover first starts a replacement"),
         ("a", [web("Cluster"), workload(), ON], "none", "handover first starts a replacement"),
-        ("a", [web(), ON], "outage", "Deployment is not known"),
-        ("a", [web(), workload("StatefulSet"), ON], "outage", "belong to a Deployment"),
-        ("a", [web(), workload(strategy={"type": "Recreate"}), ON], "outage", "permits no extra pod"),
-        ("a", [web(), workload(strategy=NO_SURGE), ON], "outage", "permits no extra pod"),
-        ("a", [web(), workload(pod=CLAIM), ON], "outage", "only one writer"),
-        ("a", [web(annotations={"lbsync.io/handover": "no-surge"}), workload(), ON], "outage", "no-surge"),
+        ("a", [web(), workload(), ON, HASHED], "none", "handover first starts a replacement"),
+        (
+            "aa",
+            [web(), workload("StatefulSet", replicas=2), ON],
+            "none",
+            "handover first starts a replacement",
+        ),
+        ("a", [web(), workload(), ON, HASHED, BY_HASH], "outage", "selects it by pod-template-hash"),
+        ("a", [web(), ON], "unknown", "workload is not known"),
+        ("a", [web(), ON, HASHED], "unknown", "workload is not known"),
+        ("a", [web(), ON, ARGO], "outage", "belongs to a ReplicaSet"),
+        ("a", [web(), workload("StatefulSet"), ON], "outage", "belongs to a StatefulSet"),
+        ("a", [web(), workload("StatefulSet"), OFF], "outage", "add a replica on another node."),
+        ("a", [web(), workload(), OFF], "outage", "or turn on handover"),
+        ("a", [web(), workload(strategy={"type": "Recreate"}), ON], "outage", "Recreate"),
+        ("a", [web(), workload(strategy=NO_SURGE), ON], "outage", "maxSurge 0"),
+        ("a", [web(), workload(pod=CLAIM), ON], "outage", "only one node can write"),
+        ("a", [web(), workload(pod=CLAIM), ON, SHARED], "none", "handover first starts a replacement"),
+        ("a", [noted("handover", "no-surge"), workload(), ON], "outage", "no-surge"),
         ("a", [web(), workload(), ON, budget(0, maxUnavailable=0)], "outage", "would wait for ever"),
-        ("a", [web(), workload(), budget(0)], "outage", "wait until there is one more ready pod"),
-        ("aa", [web("Cluster"), workload(), budget(1)], "none", "lets only 1 go at a time"),
+        ("a", [web(), workload(), ON, budget(0, minAvailable=2)], "blocked", "would wait for ever"),
+        ("ab", [web(), workload(), ON, budget(0, maxUnavailable=0)], "blocked", "would wait for ever"),
+        (
+            "ab",
+            [web(), workload(sleep=30), OFF, budget(None, minAvailable=2)],
+            "blocked",
+            "would wait for ever",
+        ),
+        ("ab", [web(), workload(sleep=30), OFF, budget(None, maxUnavailable=1)], "none", "takes 1 of its 2"),
+        ("aa", [web("Cluster"), workload(sleep=2), budget(1)], "none", "lets only 1 go at a time"),
         ("aa", [web("Cluster"), workload(), budget(2)], "outage", "all its working endpoints"),
-        ("aa", [web(), workload(), budget(1)], "degraded", "requests fail"),
-        ("aab", [web("Cluster"), workload(), budget(1)], "none", "takes 2 of its 3"),
+        ("aa", [web(), workload(), OFF, budget(1)], "degraded", "requests can fail"),
+        ("aab", [web("Cluster"), workload(sleep=2), budget(1)], "none", "takes 2 of its 3"),
     ],
-)  # fmt: skip
+)
 def test_handover_pre_stop_and_budgets(drain, endpoints, items, risk, words):
     found = drain("a", *nodes("abc"), hosts(*endpoints), *items)
-    assert found["risk"] == risk and words in found["message"]
+    assert found["risk"] == risk and words in found["message"], found["message"]
     assert bool(found["blockedBy"]) == ("would wait" in found["message"])
+
+
+@pytest.mark.parametrize(
+    ("items", "verdict", "code"),
+    [
+        ([workload(), ON, budget(0, maxUnavailable=0)], "Blocked", 1),
+        ([workload(pod=hooked(["drain"])), OFF], "Cannot tell", 1),
+        ([workload(), OFF], "Not safe", 1),
+        ([workload(), ON], "No risk in what was checked", 0),
+    ],
+)
+def test_the_verdict_says_no_more_than_is_known(cli, save, items, verdict, code):
+    result = cli("preflight", "a", "-f", save([*nodes("abc"), web(), hosts("a", "b"), *items]))
+    assert result.code == code and result.out.splitlines()[-1].startswith(f"{verdict}: ")
 
 
 def test_handover_needs_a_node_for_the_replacement(drain):
@@ -259,21 +332,12 @@ def test_handover_needs_a_node_for_the_replacement(drain):
         assert found["risk"] == "outage" and "no other node" in found["message"]
 
 
-def pod(name, owner, node_name="a", labels=LABELS, **settings):
-    owners = [{"apiVersion": "apps/v1", "kind": owner, "name": "web-5f", "uid": "1", "controller": True}]
-    spec = workload(**settings)["spec"]["template"]["spec"] | {"nodeName": node_name}
-    return {
-        "kind": "Pod",
-        "metadata": {"name": name, "labels": labels, "ownerReferences": owners},
-        "spec": spec,
-    }
-
-
 def test_the_running_pod_counts_rather_than_its_template(drain):
-    items = *nodes("ab"), web(), hosts("a", "b")
-    assert drain("a", *items, workload(sleep=20), pod("web-1-0", "ReplicaSet"))["risk"] == "degraded"
-    assert drain("a", *items, workload(), pod("web-1-0", "ReplicaSet", sleep=20))["risk"] == "none"
-    sentinel = pod("sentinel", "Deployment", labels={HandoverNames(CLASS).sentinel: "a"})
+    items = *nodes("ab"), web(), hosts("a", "b"), OFF
+    assert drain("a", *items, workload(sleep=30), pod("web-1-0", "ReplicaSet"))["risk"] == "degraded"
+    assert drain("a", *items, workload(), pod("web-1-0", "ReplicaSet", sleep=30))["risk"] == "none"
+    names = HandoverNames(CLASS)
+    sentinel = pod("sentinel", "Deployment", labels={names.sentinel: "a"}, owner_name=names.owner)
     assert drain("a", *items, pod("web-1-0", "DaemonSet"))["risk"] == "degraded"
     assert drain("a", *items, pod("web-1-0", "DaemonSet"), sentinel)["risk"] == "none"
 
@@ -281,10 +345,9 @@ def test_the_running_pod_counts_rather_than_its_template(drain):
 def test_it_says_what_an_old_or_damaged_dump_hides(drain):
     items = *nodes("ab"), web(), hosts("a", "b")
     found = drain("a", *items)
-    assert (found["risk"], found["handover"]) == ("degraded", None) and "neither is known" in found["message"]
-    assert "Whether default/web would lose requests" in found["unchecked"]
+    assert (found["risk"], found["handover"]) == ("unknown", None)
     assert "kubectl get namespaces,deployments" in found["unchecked"]
-    broken = workload(strategy={"rollingUpdate": {"maxSurge": "many"}})
+    broken = workload(strategy={"rollingUpdate": {"maxSurge": ["many"]}})
     assert (
         "Some deployments in the input cannot be read: Deployment web"
         in drain("a", *items, broken)["unchecked"]

@@ -91,7 +91,7 @@ def test_no_provider_option_is_published_or_taken():
 def test_version_1_is_read_and_a_flag_overrides_it():
     found = heard(given(max_shrink="2"), {"net": {KEY: VERSION_1}}, [lease("net")], NOW)
     assert (str(found.settings.rules.floor), str(found.settings.rules.max_shrink)) == ("3", "2")
-    assert found.capabilities.notice_seconds == 6 and not found.notes
+    assert found.times.notice == 6 and not found.notes
 
     nodes = [Node(name=name, ipv4=f"192.0.2.{n}") for n, name in enumerate("abcd")]
     web = Service(namespace="shop", name="web", type="LoadBalancer")

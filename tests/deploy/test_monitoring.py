@@ -55,7 +55,10 @@ CAUSES = {
     "LbsyncOrphans": [("lbsync_orphans{}", LEVEL)],
     "LbsyncPendingDiffs": [("lbsync_pending_diffs{}", LEVEL)],
     "LbsyncHandoverTimedOut": [(TIMEOUTS, "0x78 1x12")],
-    "LbsyncHandoverNotWorking": [("lbsync_handover_working{}", "0x90")],
+    "LbsyncHandoverNotWorking": [
+        ("lbsync_handover_working{}", "0x90"),
+        ("lbsync_sentinels_failing{}", LEVEL),
+    ],
     "LbsyncHandoverCertificateExpiring": [(EXPIRY, f"{13 * DAY}x90"), (EXPIRY, "60x90")],
 }
 

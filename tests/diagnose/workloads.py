@@ -19,9 +19,30 @@ def workload(kind="Deployment", *, sleep=0, name="web", **spec):
 
 
 def budget(allowed, **spec):
-    return objects.budget("web", **(spec or {"minAvailable": 1})) | {
-        "status": {"disruptionsAllowed": allowed}
+    """With `allowed=None`, it is a manifest, which has no status."""
+    status = {} if allowed is None else {"status": {"disruptionsAllowed": allowed, "observedGeneration": 1}}
+    return objects.budget("web", **(spec or {"minAvailable": 1})) | status
+
+
+def pod(name, owner, node_name="a", labels=LABELS, owner_name="web-5f", **settings):
+    owners = [{"apiVersion": "apps/v1", "kind": owner, "name": owner_name, "uid": "1", "controller": True}]
+    spec = workload(**settings)["spec"]["template"]["spec"] | {"nodeName": node_name}
+    return {
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": labels, "ownerReferences": owners},
+        "spec": spec,
     }
+
+
+def hooked(*hooks):
+    """A pod's spec, with a container for each preStop hook: seconds of sleep, a command, or None."""
+
+    def lifecycle(hook):
+        action = {"sleep": {"seconds": hook}} if isinstance(hook, int) else {"exec": {"command": hook}}
+        return {"lifecycle": {"preStop": action}} if hook else {}
+
+    containers = [{"name": f"c{n}", "image": "web"} | lifecycle(each) for n, each in enumerate(hooks)]
+    return {"containers": containers, "terminationGracePeriodSeconds": 300}
 
 
 def namespace(*, handover):

@@ -1,15 +1,22 @@
 """Asking the commands and the cluster, as an operator does."""
 
+import asyncio
 import json
+import os
+import re
+import subprocess
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
 
 from lbsync.core.handover.mark import Cause, Mark, Phase
 from lbsync.core.handover.names import HandoverNames
+from tests.lab.binaries import binary
 from tests.lab.command import lbsync
 from tests.lab.objects import CLASS
+from tests.lab.processes import isolated_env
 
 
 def command_as(kubeconfig):
@@ -46,3 +53,20 @@ async def held_pod(cluster, name, phase=Phase.WAIT, **fields):
     )
     marks = {"labels": {key: "true"}, "annotations": {key: msgspec.json.encode(mark).decode()}}
     await cluster.patch("Pod", name, {"metadata": marks})
+
+
+def printed_commands(output):
+    """The kubectl commands that stand on lines of their own, as a person would copy them."""
+    return re.findall(r"^ +(kubectl [^\n]*\\\n.*?}'|kubectl [^\n]*)", output, re.DOTALL | re.MULTILINE)
+
+
+async def paste(command, kubeconfig):
+    """Into a shell, with the real kubectl. Returns what it printed."""
+    environment = isolated_env() | {
+        "PATH": f"{binary('kubectl').parent}:{os.defpath}",
+        "KUBECONFIG": str(kubeconfig),
+    }
+    options = {"env": environment, "capture_output": True, "text": True, "cwd": Path(kubeconfig).parent}
+    done = await asyncio.to_thread(subprocess.run, ["sh", "-c", command], **options)
+    assert done.returncode == 0, f"{command}: {done.stderr}"
+    return done.stdout

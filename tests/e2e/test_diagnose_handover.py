@@ -1,87 +1,144 @@
-"""`doctor` and `preflight` on real workloads and budgets, and against the real webhook."""
+"""What `preflight`, `doctor` and `status` say of handover, against what the controller then does."""
 
 import asyncio
 import json
-import os
-import re
-import subprocess
 
 import pytest
 
-from tests.diagnose.workloads import web, workload
-from tests.e2e.handover_site import NAMES, SENTINELS, Site
-from tests.lab.binaries import binary
+from lbsync.app.rights import Need
+from tests.e2e.asking import paste
+from tests.e2e.handover_site import HOLD_NODES, NAMES, SENTINELS, rights
 from tests.lab.command import lbsync
-from tests.lab.objects import nodes
-from tests.lab.processes import isolated_env
+from tests.lab.processes import eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 
 
-@pytest.fixture
-async def site(tmp_path):
-    async with Site(tmp_path) as site:
-        await site.start()
-        yield site
+async def ask(site, *command, kubeconfig=None):
+    done = await lbsync(*command, f"--kubeconfig={kubeconfig or site.plane.kubeconfig}", "-o", "json")
+    assert done.returncode in (0, 1), done.stderr
+    return json.loads(done.stdout)
 
 
-async def test_what_they_say_follows_the_webhook(site):
-    async def ask(*command, kubeconfig=site.plane.kubeconfig):
-        done = await lbsync(*command, f"--kubeconfig={kubeconfig}", "-o", "json")
-        assert done.returncode in (0, 1), done.stderr
-        return json.loads(done.stdout)
+async def findings(site, *checks):
+    found = (await ask(site, "doctor"))["findings"]
+    return {each["object"]: each for each in found if each["check"] in checks}
 
-    async def risk():
-        [found] = (await ask("preflight", app.node))["services"]
-        return found["risk"], found["handover"], found["blockedBy"]
 
-    async def problems(*flags):
-        findings = (await ask("doctor", *flags))["findings"]
-        return {each["object"]: each["message"] for each in findings if each["check"] == "handover-webhook"}
+async def refuse_updates(app):
+    """Of its pods, by a policy. Returns once that is in force."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]}
+    here = {"matchLabels": {"kubernetes.io/metadata.name": app.namespace}}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+        "validations": [{"expression": "false", "message": "pods are frozen"}],
+    }
+    for plural, spec in (
+        ("ies", policy),
+        ("ybindings", {"policyName": "frozen", "validationActions": ["Deny"]}),
+    ):
+        await app.cluster.request("POST", POLICIES + plural, {"metadata": {"name": "frozen"}, "spec": spec})
 
-    await site.run()
+    async def in_force():
+        return "pods are frozen" in (await app.ask(dry_run=True))[1]
+
+    await eventually(in_force)
+
+
+async def what_happens(app):
+    status, said = await app.ask()
+    if status == 201:
+        return "let go"
+    if "is held" not in said:
+        return "refused"
+    await app.gone()
+    await app.event("HandoverReleased")
+    return "handed over"
+
+
+async def test_the_predictions_come_true(site):
+    cases = {
+        "lone": {},
+        "lone with a budget": {},
+        "another controller's": {"replicas": 2, "notice": "300ms"},
+        "stateful": {"kind": "StatefulSet", "replicas": 2, "policy": "Cluster"},
+        "lone and stateful": {"kind": "StatefulSet"},
+        "no surge": {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}},
+        "shut budget": {"replicas": 2},
+        "frozen": {"replicas": 2},
+    }
+    apps = dict(zip(cases, await asyncio.gather(*(site.app(**each) for each in cases.values())), strict=True))
+    await asyncio.gather(
+        apps["lone with a budget"].budget(0, minAvailable=1),
+        apps["shut budget"].budget(0, maxUnavailable=0),
+        refuse_updates(apps["frozen"]),
+    )
+
+    forecast, found, status = await asyncio.gather(
+        ask(site, "preflight", *(app.node for app in apps.values())),
+        findings(
+            site, "no-replacement", "handover-refused", "handover-webhook", "handover-set-up", "pod-timing"
+        ),
+        ask(site, "status"),
+    )
+    assert not any(await asyncio.gather(*(app.mark() for app in apps.values())))
+    meaning = {"none": "handed over", "blocked": "refused", "outage": "let go", "degraded": "let go"}
+    risks = {each["namespace"]: each for each in forecast["services"]}
+    predicted = {name: meaning.get(risks[app.namespace]["risk"]) for name, app in apps.items()}
+    assert predicted == dict(zip(apps, await asyncio.gather(*map(what_happens, apps.values())), strict=True))
+    assert set(predicted.values()) == set(meaning.values())
+    assert "pods are frozen" in risks[apps["frozen"].namespace]["message"]
+    let_go = {apps[name].namespace for name, fate in predicted.items() if fate == "let go"}
+    assert {each.split("/")[1] for each in found} == let_go
+
+    shown = {each["namespace"]: (each["reason"], each["handover"]) for each in status["services"]}
+    reason, times = shown[apps["another controller's"].namespace]
+    assert (reason, times["notice"], times["source"]) == ("HandoverOnly", 0.3, "its annotations")
+    reason, times = shown[apps["lone"].namespace]
+    assert (reason, times["notice"], times["source"]) == ("Synced", 1, "the provider")
+
+
+async def test_doctor_names_a_sentinel_that_does_not_run(bare_site):
+    site = bare_site
+    await site.run(*HOLD_NODES)
+    app = await site.app(nodes=1)
+    [sentinel] = (await eventually(app.sentinels)).values()
+    await site.stop()  # or it would replace the sentinel
+    failed = {"phase": "Failed", "reason": "OutOfpods", "conditions": []}
+    await site.cluster.patch("Pod", f"{sentinel['metadata']['name']}/status", {"status": failed}, SENTINELS)
+    finding = (await findings(site, "sentinel"))[f"Node/{app.node}"]
+    assert "(OutOfpods)" in finding["message"]
+    await paste(finding["fix"].partition(": ")[2], site.plane.kubeconfig)
+
+
+async def test_what_they_say_follows_the_set_up(bare_site):
+    async def risk(**options):
+        report = await ask(site, "preflight", app.node, "-n", app.namespace, **options)
+        return report["services"][0]["risk"], " ".join(report["unchecked"])
+
+    async def lacks():
+        found = await findings(site, "handover-set-up")
+        return found and found["Cluster"]["message"]
+
+    site = bare_site
+    few = [(verbs, what) for verbs, what in rights(*Need) if (verbs, what) != ("get patch", "endpointslices")]
+    await site.run(kubeconfig=await site.account("no-slices", *few))
     app = await site.app()
-    await app.budget(0, minAvailable=1)
-    here = f"Namespace/{app.namespace}"
-    assert await problems() == {}
-    assert await risk() == ("none", True, [])
-    assert await app.mark() == {}
+    assert "no right to patch endpointslices" in await eventually(lacks)
 
-    old_rights = await site.account("old")
-    report = await ask("doctor", kubeconfig=old_rights)
-    assert "DaemonSets: missing permission to list daemonsets." in report["unchecked"]
-    report = await ask("preflight", app.node, kubeconfig=old_rights)
-    assert report["services"][0]["risk"] == "outage"
-    assert f"Pods in {app.namespace}: missing permission to list pods." in report["unchecked"]
-
-    await site.run(kubeconfig=old_rights, says="not working")
-    assert "missing permission" in (await problems("-n", app.namespace))[here]
+    blind = await risk(kubeconfig=await site.account("blind", *rights()))
+    assert blind[0] == "outage" and f"Pods in {app.namespace}: missing permission to list pods." in blind[1]
 
     await site.stop()
-    found = await problems()
-    assert "no answer" in found[here] and f"Namespace/{SENTINELS}" in found
-    assert await risk() == ("outage", False, ["web"])
+    await site.cluster.delete("MutatingWebhookConfiguration", NAMES.configuration)
+    found = (await ask(site, "doctor"))["findings"]
+    said = {(each["object"], each["check"]): each["message"] for each in found}
+    assert "no answer" in said[f"Namespace/{app.namespace}", "handover-webhook"]
+    assert (f"Namespace/{SENTINELS}", "handover-webhook") in said
+    assert any("there is no MutatingWebhookConfiguration" in each["message"] for each in found)
+    assert (await risk())[0] == "outage"
 
     await site.cluster.delete("ValidatingWebhookConfiguration", NAMES.configuration)
-    assert "there is no ValidatingWebhookConfiguration" in (await problems())[here]
-
-
-async def test_the_printed_patch_works_as_it_is_printed(cluster):
-    async def run(*command):
-        return await lbsync(*command, f"--kubeconfig={cluster.kubeconfig}")
-
-    deployment = workload(pod={"terminationGracePeriodSeconds": 300})
-    container = deployment["spec"]["template"]["spec"]["containers"][0]
-    container["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", "1"]}}}
-    await cluster.create(*nodes("ab"), web(), deployment)
-    await cluster.place("web", "a", "b")
-    assert (await run("preflight", "a")).returncode == 1
-
-    [command] = re.findall(r"kubectl -n .*?}'", (await run("doctor")).stdout, re.DOTALL)
-    path = f"{binary('kubectl').parent}:{os.defpath}"
-    environment = isolated_env() | {"PATH": path, "KUBECONFIG": str(cluster.kubeconfig)}
-    await asyncio.to_thread(subprocess.run, ["sh", "-c", command], env=environment, check=True)
-
-    pod = (await cluster.get("Deployment", "web"))["spec"]["template"]["spec"]
-    assert pod["containers"][0]["lifecycle"] == {"preStop": {"sleep": {"seconds": 20}}}
-    assert (pod["containers"][0]["image"], pod["terminationGracePeriodSeconds"]) == ("web", 319)
-    assert "pod-timing" not in (await run("doctor")).stdout
-    assert (await run("preflight", "a")).returncode == 0
+    found = await findings(site, "handover-webhook")
+    assert "there is no ValidatingWebhookConfiguration" in found[f"Namespace/{app.namespace}"]["message"]

@@ -16,21 +16,22 @@ def running(*command):
 
 
 @pytest.mark.parametrize(
-    ("containers", "seconds"),
+    ("containers", "seconds", "hook"),
     [
-        ([{}], 0),
-        ([{"lifecycle": {"preStop": {"sleep": {"seconds": 7}}}}], 7),
-        ([running("/bin/sleep", "12")], 12),
-        ([running("/bin/sh", "-c", "sleep 5; nginx -s quit")], 5),
-        ([running("sh", "-c", "nginx -s quit; sleep 5")], 0),
-        ([running("sh", "-c", "sleep 5 & exit")], 0),
-        ([running("sleep", "90")], 30),
-        ([running("sleep", "9") | {"ports": [{"containerPort": 80}]}, {}], 9),
-        ([running("sleep", "9"), {}], 0),
+        ([{}], 0, "NONE"),
+        ([{"lifecycle": {"preStop": {"sleep": {"seconds": 7}}}}], 7, "SLEEP"),
+        ([running("/bin/sleep", "12")], 12, "SLEEP"),
+        ([running("/bin/sh", "-c", "sleep 5; nginx -s quit")], 0, "OTHER"),
+        ([running("sh", "-c", "sleep 5 & exit")], 0, "OTHER"),
+        ([{"lifecycle": {"preStop": {"httpGet": {"path": "/drain", "port": 80}}}}], 0, "OTHER"),
+        ([running("sleep", "90")], 30, "SLEEP"),
+        ([running("sleep", "9") | {"ports": [{"containerPort": 80}]}, {}], 0, "SLEEP"),
+        ([running("sleep", "9"), running("drain")], 0, "OTHER"),
     ],
 )
-def test_pre_stop_is_the_time_that_a_pod_is_sure_to_serve_on(containers, seconds):
-    assert read(pods_in("default", "mark"), spec={"containers": containers}).pre_stop == seconds
+def test_pre_stop_is_the_time_that_every_container_sleeps(containers, seconds, hook):
+    pod = read(pods_in("default", "mark"), spec={"containers": containers})
+    assert (pod.pre_stop, pod.hook.name) == (seconds, hook)
 
 
 @pytest.mark.parametrize(

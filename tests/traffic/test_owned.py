@@ -13,6 +13,7 @@ pytestmark = pytest.mark.timeout(900)
         "two_drains_with_budget",
         "drain_and_power_off",
         "drain_killed_in_drain_with_a_standby",
+        "three_incidents",
         "swap_to_firewalled_nodes",
         "pair_host_dies",
         "passthrough_address",

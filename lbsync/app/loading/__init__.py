@@ -58,6 +58,8 @@ class Source(Protocol):
 
     async def handovers(self, settings: Settings, notes: list[str]) -> "Inventory | None": ...
 
+    async def opted_in(self, notes: list[str]) -> list[str]: ...
+
     async def fill(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None: ...
 
 
@@ -75,6 +77,8 @@ class Loader:
         controller = await source.controller(self._given)
         settings, notes = controller.settings, list(controller.notes)
         snapshot = await source.snapshot(progress)
+        if settings.handover.address:
+            snapshot.opted_in = set(await source.opted_in(notes))
         wanted = choose(settings, snapshot)
         handovers = await source.handovers(settings, notes)
 
@@ -88,13 +92,18 @@ class Loader:
 
         survey = Survey(
             scope=settings.scope,
-            capabilities=session.read.provider.capabilities if session else controller.capabilities,
+            timing=settings.handover.timing,
+            now=time.time(),
+            services=snapshot.services,
+            own_times=session.times if session else controller.times,
+            sentinels=handovers.sentinels if handovers and settings.handover.hold_nodes else None,
+            set_up_problems=controller.problems(),
             members={each.service.key: each.decision.members for each in summaries if each.pool},
             failing={each.service.key: each.failing for each in summaries},
             none_healthy={each.service.key for each in summaries if each.none_healthy},
         )
         if wanted.survey:
-            survey.namespaces = {name: Namespace() for name in wanted.survey.handover}
+            survey.namespaces = {name: Namespace() for name in wanted.survey.namespaces}
             await source.fill(survey, wanted.survey, progress)
         return Loaded(settings, snapshot, controller, cluster, summaries, handovers, survey, notes)
 

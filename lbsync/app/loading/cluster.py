@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from lbsync.app.held import read_handovers_in_progress
 from lbsync.app.leader import find_leases
 from lbsync.app.loading.controller import Controller, heard, unheard
-from lbsync.app.loading.survey import Surveyor
+from lbsync.app.loading.survey import Surveyor, opted_in
 from lbsync.app.published.config_map import find_config_maps
 from lbsync.app.snapshot import BASICS, Progress, Snapshot
 from lbsync.diagnose.survey import Survey, Surveyed
@@ -58,8 +58,15 @@ class LiveCluster:
             notes.append(f"Handovers are not shown: {error}")
             return None
 
+    async def opted_in(self, notes: list[str]) -> list[str]:
+        try:
+            return await opted_in(self._api)
+        except ApiError as error:
+            notes.append(f"The Services that only handover protects are not shown: {error}")
+            return []
+
     async def fill(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None:
-        await Surveyor(survey, wanted, progress).read(self._api, ApiWriter(self._connection, None))
+        await Surveyor(self._api, ApiWriter(self._connection, None), survey, wanted).read(progress)
 
 
 @asynccontextmanager

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from lbsync.app.published.document import KEY, STALE_AFTER, TIMES, Published, decode
-from lbsync.core.model.balancer import Capabilities
+from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.kube.resources.leases import Lease
 from lbsync.settings.groups import Settings
 from lbsync.util.durations import format_age
@@ -26,11 +26,15 @@ class Controller(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
     @property
-    def capabilities(self) -> Capabilities | None:
+    def times(self) -> BalancerTimes | None:
         if not (self.published and set(TIMES) <= self.published.times.keys()):
             return None
         start, notice, stop = (self.published.times[name] for name in TIMES)
-        return Capabilities(start_seconds=start, notice_seconds=notice, stop_seconds=stop)
+        return BalancerTimes(start=start, notice=notice, stop=stop, source="the provider")
+
+    def problems(self) -> list[str]:
+        missing = self.current.missing_rights if self.current else ()
+        return [f"the controller has no right to {', '.join(missing)}"] if missing else []
 
 
 def unheard(settings: Settings, why: str) -> Controller:

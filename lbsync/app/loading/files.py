@@ -1,10 +1,11 @@
 """Reading from saved files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lbsync.app.loading.controller import Controller
 from lbsync.app.snapshot import BASICS, Progress, Snapshot
+from lbsync.core.handover.model import WORKLOAD_KINDS
 from lbsync.core.handover.names import HandoverNames
 from lbsync.diagnose.survey import Namespace, Survey, Surveyed
 from lbsync.kube.dump.reader import Dump
@@ -12,15 +13,15 @@ from lbsync.kube.resources.base import Resource
 from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.kube.resources.opt_in import OPT_INS
 from lbsync.kube.resources.pods import pods_in
-from lbsync.kube.resources.workloads import budgets_in, workloads_in
+from lbsync.kube.resources.workloads import budgets_in, shared_claims_in, workloads_in
 from lbsync.settings.groups import Settings
 from lbsync.util.errors import InputError
 from lbsync.util.phrases import join_first
 
 _MORE = "kubectl get namespaces,deployments,statefulsets,poddisruptionbudgets -A -o json"
-_WORKLOADS = tuple(workloads_in("", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet"))
-_PODS, _BUDGETS = pods_in("", ""), budgets_in("")
-SURVEYED: tuple[Resource[Any], ...] = (OPT_INS, DAEMON_SETS, _PODS, _BUDGETS, *_WORKLOADS)
+_WORKLOADS = {kind: workloads_in("", kind) for kind in WORKLOAD_KINDS}
+_PODS, _BUDGETS, _CLAIMS = pods_in("", ""), budgets_in(""), shared_claims_in("")
+SURVEYED: tuple[Resource[Any], ...] = (OPT_INS, DAEMON_SETS, _PODS, _BUDGETS, _CLAIMS, *_WORKLOADS.values())
 
 
 class Files:
@@ -57,25 +58,33 @@ class Files:
     async def handovers(self, settings: Settings, notes: list[str]) -> None:
         return None
 
+    async def opted_in(self, notes: list[str]) -> list[str]:
+        return []
+
     async def fill(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None:
         found, namespaces = self._dump.found, survey.namespaces
         survey.daemon_sets = list(found[DAEMON_SETS].values())
-        sentinel = HandoverNames(survey.scope.class_name).sentinel
-        survey.held_nodes = frozenset(pod.node for pod in found[_PODS].values() if sentinel in pod.labels)
+        survey.sentinels = (
+            list(filter(HandoverNames(survey.scope.class_name).is_sentinel, found[_PODS].values())) or None
+        )
         for name, namespace in namespaces.items():
             namespace.opted_in = found[OPT_INS].get(name)
 
-        def within(resource: Resource[Any]) -> list[tuple[Namespace, Any]]:
-            pairs = ((key.partition("/")[0], record) for key, record in found[resource].items())
-            return [(namespaces[name], record) for name, record in pairs if name in namespaces]
+        def within(resource: Resource[Any]) -> Iterator[tuple[Namespace, str, Any]]:
+            for key, record in found[resource].items():
+                where, _, name = key.partition("/")
+                if where in namespaces:
+                    yield namespaces[where], name, record
 
-        for namespace, pod in within(_PODS):
-            namespace.pods[pod.name] = pod
-        for namespace, budget in within(_BUDGETS):
+        for namespace, name, pod in within(_PODS):
+            namespace.pods[name] = pod
+        for namespace, _, budget in within(_BUDGETS):
             namespace.budgets.append(budget)
-        for resource in _WORKLOADS:
-            for namespace, workload in within(resource):
-                namespace.workloads.append(workload)
+        for namespace, name, is_shared in within(_CLAIMS):
+            namespace.shared_claims.update([name] * is_shared)
+        for resource in _WORKLOADS.values():
+            for namespace, _, workload in within(resource):
+                namespace.workloads[workload.key] = workload
         survey.unchecked += self._gaps(survey, wanted)
 
     def _gaps(self, survey: Survey, wanted: Surveyed) -> list[str]:
@@ -85,9 +94,9 @@ class Files:
             gaps.append(f"Whether handover works in {join_first(opted_in)}: a file shows only the label.")
         present = {
             "Namespaces": found[OPT_INS],
-            "Deployments": found[_WORKLOADS[0]],
-            "PodDisruptionBudgets": found[_BUDGETS] or not wanted.evictions,
+            "Deployments": found[_WORKLOADS["Deployment"]],
+            "PodDisruptionBudgets": found[_BUDGETS] or wanted.drained is None,
         }
-        if wanted.workloads and (absent := ", ".join(kind for kind, some in present.items() if not some)):
+        if wanted.namespaces and (absent := ", ".join(kind for kind, some in present.items() if not some)):
             gaps.append(f"{absent}: the input has none. If the cluster has any, add them with: {_MORE}")
         return gaps

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from lbsync.app.service_summary import ServiceSummary, summary_of, summary_of_plan
 from lbsync.app.snapshot import Progress, Snapshot
 from lbsync.core.decide.spec import spec_for
+from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.model.annotations import read_options
 from lbsync.core.model.objects import Service
 from lbsync.core.plan.plan import TargetPlan
 from lbsync.engine.gateway.rate_limit import Priority
+from lbsync.engine.handover.pools import provider_times
 from lbsync.engine.report.metrics import Metrics
 from lbsync.engine.services.evaluate import Evaluation, evaluate, evaluate_targets
 from lbsync.engine.services.read_side import ReadSide
@@ -31,6 +33,10 @@ class ProviderSession:
     def __init__(self, new_read_side: Callable[[], ReadSide]) -> None:
         self._new_read_side = new_read_side
         self.read = new_read_side()
+
+    @property
+    def times(self) -> BalancerTimes:
+        return provider_times(self.read.provider.capabilities, standby_sync=False)
 
     def start_over(self, snapshot: Snapshot) -> None:
         """Forgets everything, but keeps the provider open."""

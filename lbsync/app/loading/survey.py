@@ -1,13 +1,14 @@
-"""The live part of the survey. What the API server refuses is noted, and is no error."""
+"""A survey of the cluster. What the API server refuses is noted, and is no error."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lbsync.app.snapshot import Progress
+from lbsync.core.handover.model import WORKLOAD_KINDS, Pod
 from lbsync.core.handover.names import OPT_IN_LABEL, HandoverNames
-from lbsync.diagnose.survey import Namespace, Survey, Surveyed
-from lbsync.engine.handover.inventory import read_inventory
+from lbsync.core.handover.services import ServiceView, is_balanced
+from lbsync.diagnose.survey import Namespace, Survey, Surveyed, owner_of
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader, ApiWriter
 from lbsync.kube.handover_probe import webhook_problem
@@ -16,89 +17,111 @@ from lbsync.kube.resources.base import Resource, WireObject
 from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.kube.resources.opt_in import OPT_INS
 from lbsync.kube.resources.pods import pods_in
-from lbsync.kube.resources.workloads import budgets_in, workloads_in
+from lbsync.kube.resources.workloads import budgets_in, shared_claims_in, workloads_in
 from lbsync.util.phrases import join_first
 
 _AT_ONCE = 8
-_NAMESPACES = Resource("Namespace", "namespaces", "/api/v1", WireObject, lambda wire: str(wire.metadata.name))
-_CONFIGURATIONS = Resource(
-    "ValidatingWebhookConfiguration",
-    "validatingwebhookconfigurations",
-    "/apis/admissionregistration.k8s.io/v1",
-    WireObject,
-    lambda wire: True,
+
+
+def _names_of(kind: str, group_path: str) -> Resource[str]:
+    return Resource(kind, f"{kind.lower()}s", group_path, WireObject, lambda wire: str(wire.metadata.name))
+
+
+_NAMESPACES = _names_of("Namespace", "/api/v1")
+_POD_WEBHOOKS, _SLICE_WEBHOOKS = (
+    _names_of(f"{kind}WebhookConfiguration", "/apis/admissionregistration.k8s.io/v1")
+    for kind in ("Validating", "Mutating")
 )
+
+
+async def opted_in(api: ApiReader) -> list[str]:
+    return (await list_all(api, _NAMESPACES, selectors={"labelSelector": f"{OPT_IN_LABEL}=enabled"}))[0]
 
 
 class Surveyor:
     """Fills in `survey`, for the namespaces that it has already."""
 
-    def __init__(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None:
+    def __init__(self, api: ApiReader, writer: ApiWriter, survey: Survey, wanted: Surveyed) -> None:
+        self._api = api
+        self._writer = writer
         self._survey = survey
         self._wanted = wanted
-        self._progress = progress
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._failures: dict[tuple[str, str], list[str]] = {}
+        self._failures: dict[tuple[str, str], set[str]] = {}
 
-    async def read(self, api: ApiReader, writer: ApiWriter) -> None:
+    async def read(self, progress: Progress) -> None:
         survey = self._survey
-        if self._wanted.daemon_sets:
-            with self._noting("DaemonSets"):
-                survey.daemon_sets, _ = await list_all(api, DAEMON_SETS)
-        await asyncio.gather(*(self._read_namespace(api, *pair) for pair in survey.namespaces.items()))
-        await self._read_handover(api, writer)
+        with self._noting("DaemonSets"):
+            survey.daemon_sets, _ = await list_all(self._api, DAEMON_SETS)
+        await asyncio.gather(*(self._read_namespace(*pair, progress) for pair in survey.namespaces.items()))
+        if self._opted_in() or self._wanted.every_opt_in:
+            with self._noting("Handover's set-up"):
+                await self._read_set_up()
+        await asyncio.gather(*(self._probe(*pair, progress) for pair in self._opted_in().items()))
         for (what, why), names in sorted(self._failures.items()):
             where = f" in {join_first(sorted(names))}" if all(names) else ""
             survey.unchecked.append(f"{what}{where}: {why}.")
 
-    async def _read_namespace(self, api: ApiReader, name: str, namespace: Namespace) -> None:
+    async def _read_namespace(self, name: str, namespace: Namespace, progress: Progress) -> None:
+        api = self._api
         async with self._slots:
-            self._progress(f"Reading the namespace {name}")
+            progress(f"Reading the namespace {name}")
             with self._noting("Handover's label", name):
                 namespace.opted_in = await get_one(api, OPT_INS, name)
-            if name not in self._wanted.workloads:
-                return
-            for kind in ("Deployment", "StatefulSet", "DaemonSet"):
+            for kind in WORKLOAD_KINDS:
                 with self._noting(f"{kind}s", name):
-                    namespace.workloads += (await list_all(api, workloads_in(name, kind)))[0]
-            if self._wanted.evictions:
-                with self._noting("Pods", name):
-                    namespace.pods = {pod.name: pod for pod in (await list_all(api, pods_in(name, "")))[0]}
-                with self._noting("PodDisruptionBudgets", name):
-                    namespace.budgets, _ = await list_all(api, budgets_in(name))
+                    workloads, _ = await list_all(api, workloads_in(name, kind))
+                    namespace.workloads |= {each.key: each for each in workloads}
+            with self._noting("Pods", name):
+                namespace.pods = {pod.name: pod for pod in (await list_all(api, pods_in(name, "")))[0]}
+            with self._noting("PodDisruptionBudgets", name):
+                namespace.budgets, _ = await list_all(api, budgets_in(name))
+            with self._noting("Whether two pods can share a volume", name):
+                for claim in {claim for pod in self._samples(name, namespace) for claim in pod.claims}:
+                    if await get_one(api, shared_claims_in(name), claim):
+                        namespace.shared_claims.add(claim)
 
-    async def _read_handover(self, api: ApiReader, writer: ApiWriter) -> None:
-        survey, class_name = self._survey, self._survey.scope.class_name
-        workloads = (each for namespace in survey.namespaces.values() for each in namespace.workloads)
-        wants_sentinels = self._wanted.evictions and any(each.kind == "DaemonSet" for each in workloads)
-        if not (self._opted_in() or wants_sentinels or self._wanted.every_opt_in):
+    async def _read_set_up(self) -> None:
+        survey = self._survey
+        name = HandoverNames(survey.scope.class_name).configuration
+        if not await get_one(self._api, _POD_WEBHOOKS, name):
+            for namespace in self._opted_in().values():
+                namespace.webhook_problem = f"there is no {_POD_WEBHOOKS.kind} {name}"
             return
-        configuration = HandoverNames(class_name).configuration
-        with self._noting("Handover's set-up"):
-            if not await get_one(api, _CONFIGURATIONS, configuration):
-                for namespace in self._opted_in().values():
-                    namespace.webhook_problem = f"there is no ValidatingWebhookConfiguration {configuration}"
-                return
-            if self._wanted.every_opt_in:
-                names, _ = await list_all(
-                    api, _NAMESPACES, selectors={"labelSelector": f"{OPT_IN_LABEL}=enabled"}
-                )
-                for name in names:
-                    survey.namespaces.setdefault(name, Namespace()).opted_in = True
-        await asyncio.gather(*(self._probe(writer, *pair) for pair in self._opted_in().items()))
-        if wants_sentinels:
-            with self._noting("Whether nodes are held"):
-                inventory = await read_inventory(api, class_name, list(self._wanted.workloads))
-                survey.held_nodes = frozenset(pod.node for pod in inventory.sentinels if not pod.terminating)
+        for each in await opted_in(self._api) if self._wanted.every_opt_in else ():
+            survey.namespaces.setdefault(each, Namespace()).opted_in = True
+        if not await get_one(self._api, _SLICE_WEBHOOKS, name):
+            lack = f"there is no {_SLICE_WEBHOOKS.kind} {name}, so no pod can be shown as terminating"
+            survey.set_up_problems.append(lack)
+
+    async def _probe(self, name: str, namespace: Namespace, progress: Progress) -> None:
+        async with self._slots:
+            progress(f"Probing handover in {name}")
+            namespace.opted_in = None
+            with self._noting("Whether handover works", name):
+                namespace.webhook_problem = await webhook_problem(self._writer, name)
+                namespace.opted_in = True
+            with self._noting("Whether a policy keeps pods from being held", name):
+                for pod in self._samples(name, namespace) if name in self._opted_in() else ():
+                    if problem := await webhook_problem(self._writer, name, pod.name):
+                        namespace.refusals[owner_of(pod)] = problem
 
     def _opted_in(self) -> dict[str, Namespace]:
-        return {name: each for name, each in self._survey.namespaces.items() if each.opted_in}
+        namespaces = self._survey.namespaces.items()
+        return {name: each for name, each in namespaces if each.opted_in and not each.webhook_problem}
 
-    async def _probe(self, writer: ApiWriter, name: str, namespace: Namespace) -> None:
-        async with self._slots:
-            self._progress(f"Probing handover in {name}")
-            with self._noting("Whether handover works", name):
-                namespace.webhook_problem = await webhook_problem(writer, name)
+    def _samples(self, name: str, namespace: Namespace) -> list[Pod]:
+        """One working pod of each controller that is behind a load balancer."""
+        services = [
+            ServiceView(service=s) for s in self._survey.services if s.namespace == name and is_balanced(s)
+        ]
+        drained = self._wanted.drained
+        pods = (
+            pod for pod in namespace.pods.values() if pod.working and (drained is None or pod.node in drained)
+        )
+        return list(
+            {owner_of(pod): pod for pod in pods if any(each.selects(pod) for each in services)}.values()
+        )
 
     @contextmanager
     def _noting(self, what: str, namespace: str = "") -> Iterator[None]:
@@ -106,4 +129,4 @@ class Surveyor:
             yield
         except ApiError as error:  # the server's own words name the namespace, and would repeat for each
             why = str(error).partition(":")[0] if error.status == 403 else str(error)
-            self._failures.setdefault((what, why), []).append(namespace)
+            self._failures.setdefault((what, why), set()).add(namespace)

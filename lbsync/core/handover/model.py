@@ -1,6 +1,7 @@
 """Slim records of pods, and of the workloads and budgets around them."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 
 from msgspec import Struct
 
@@ -27,6 +28,15 @@ class OwnerReference(Struct, frozen=True, rename="camel", omit_defaults=True, gc
         return self.api_version == "apps/v1" and self.kind in WORKLOAD_KINDS
 
 
+class Hook(Enum):
+    """What a pod's containers have as their preStop hooks."""
+
+    NONE = auto()
+    SLEEP = auto()
+    """At least one has a hook, and each hook only sleeps."""
+    OTHER = auto()
+
+
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
     namespace: str
     name: str
@@ -49,11 +59,12 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     """Kubernetes is about to delete it for a reason of its own, such as a taint."""
     expires: bool = False
     """It has `activeDeadlineSeconds`, which cannot be taken back."""
+    hook: Hook = Hook.NONE
+    """Only the commands read this and the next three."""
     pre_stop: float = 0.0
-    """For how many seconds it is sure to serve on after its deletion. Only the commands read this."""
+    """For how many seconds every container sleeps after the pod's deletion."""
     grace: float = 30.0
     containers: tuple[str, ...] = ()
-    """The names of those that serve."""
     claims: tuple[str, ...] = ()
     attached_disk: bool = False
     """It mounts, without a claim, a disk that only one node can write to."""

@@ -7,14 +7,18 @@ from msgspec import Struct
 
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.decide.decision import Decision, decide
+from lbsync.core.handover.services import is_balanced
 from lbsync.core.model.objects import Service
 from lbsync.core.model.selectors import Selector
+from lbsync.diagnose.doctor.aws import check_eviction_time, check_zones
 from lbsync.diagnose.doctor.daemons import NodeAgents
-from lbsync.diagnose.doctor.disruption import check_eviction_time, check_timing, check_webhook, check_zones
+from lbsync.diagnose.doctor.handover import check_sentinels, check_set_up
 from lbsync.diagnose.doctor.health import check_default_health_check, check_exclusion_labels, check_members
 from lbsync.diagnose.doctor.report import Finding, Report
 from lbsync.diagnose.doctor.services import check_annotations, check_backends, check_condition
-from lbsync.diagnose.survey import Survey, is_balanced
+from lbsync.diagnose.doctor.workloads import check_workloads
+from lbsync.diagnose.handover import Outlook
+from lbsync.diagnose.survey import Survey
 from lbsync.util.phrases import join_first
 
 __all__ = ["Finding", "Given", "Report", "examine"]
@@ -29,7 +33,6 @@ class Given(Struct, frozen=True, kw_only=True):
     from_files: bool
     host_proxy: Selector | None
     """The nodes on which kube-proxy runs outside a DaemonSet."""
-    drain_time: float
     cross_zone: bool
 
 
@@ -60,11 +63,13 @@ def examine(cluster: ClusterState, services: Sequence[Service], survey: Survey, 
         report.findings.extend(check_condition(decision.service))
         report.findings.extend(check_zones(decision, cross_zone=given.cross_zone))
     report.findings.extend(check_exclusion_labels(nodes))
-    report.findings.extend(check_webhook(survey))
-    report.findings.extend(check_eviction_time(decisions, survey, given.drain_time))
+    outlook = Outlook(cluster, survey)
+    report.findings.extend(check_set_up(survey))
+    report.findings.extend(check_sentinels(decisions, survey))
+    report.findings.extend(check_eviction_time(decisions, outlook))
     check_default_health_check(decisions, nodes, agents.silent_replacement(), survey, report)
-    check_timing(cluster, balanced, survey, report)
-    if survey.capabilities and (keys := [d.service.key for d in decisions if not d.members.health.reported]):
+    check_workloads(balanced, outlook, report)
+    if survey.own_times and (keys := [d.service.key for d in decisions if not d.members.health.reported]):
         report.unchecked.append(f"The health of {join_first(keys)}: the provider gave none.")
     report.unchecked.extend(survey.unchecked)
     report.findings.sort(key=lambda each: (each.severity, each.check, each.object))

@@ -8,7 +8,7 @@ from lbsync.core.decide.checks import describe_check
 from lbsync.core.decide.decision import Decision
 from lbsync.core.decide.scope import Scope
 from lbsync.core.decide.spec import spec_for
-from lbsync.core.model.balancer import Health
+from lbsync.core.model.balancer import Capabilities, Health
 from lbsync.core.model.objects import Node, Service
 from lbsync.diagnose.doctor.report import Finding, Report, about
 from lbsync.diagnose.remedies import FAILING_REMEDY
@@ -22,7 +22,7 @@ _WAY_OUT = "--health-check node-port"
 def check_members(service: Service, survey: Survey) -> Iterator[Finding]:
     if not (service.key in survey.none_healthy or survey.failing.get(service.key)):
         return
-    check = describe_check(spec_for(survey.scope, service, None, survey.timing).health_check)
+    check = describe_check(spec_for(survey.scope, service, None, Capabilities()).health_check)
     if service.key in survey.none_healthy:
         fix = FAILING_REMEDY + (
             "" if service.local else f" Where nothing answers, run the controller with {_WAY_OUT}."

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from lbsync.core.cluster.node_rules import EXCLUDE_LABEL, Reason
 from lbsync.core.decide.decision import Decision
 from lbsync.core.decide.explain import stranded_message
+from lbsync.core.handover.services import is_balanced
 from lbsync.core.model.annotations import ATTACH, read_options
 from lbsync.core.model.objects import SYNCED, Service, Slice
 from lbsync.diagnose.doctor.report import Finding, about
 from lbsync.diagnose.endpoints import distinct, endpoints_by_port
 from lbsync.diagnose.remedies import way_back
-from lbsync.diagnose.survey import is_balanced
 
 
 def check_annotations(service: Service) -> Iterator[Finding]:

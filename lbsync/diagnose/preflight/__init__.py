@@ -1,4 +1,4 @@
-"""What draining some nodes would do to each Service. See docs/draining.md."""
+"""What draining some nodes would do to each Service. See docs/commands.md."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.model.objects import Service
+from lbsync.diagnose.handover import Outlook
 from lbsync.diagnose.preflight.eviction import Eviction
 from lbsync.diagnose.preflight.moments import Moment, Stage, Viewer
 from lbsync.diagnose.preflight.risk import Risk, judge
@@ -47,6 +48,8 @@ def forecast(
         cluster.put_service(service)
     viewer = Viewer(cluster, drained, survey)
     now = [viewer.look(service) for service in services]
+    outlook = Outlook(cluster, survey)
+    evictions = [Eviction(s, moment, drained, outlook) for s, moment in zip(services, now, strict=True)]
 
     for name in drained:
         cluster.put_node(replace(cluster.nodes.by_name[name], cordoned=True))
@@ -58,7 +61,6 @@ def forecast(
             cluster.put_slice(replace(piece, endpoints=staying))
     evicted = [viewer.look(s, before, evicted=True) for s, before in zip(services, cordoned, strict=True)]
 
-    evictions = [Eviction(s, moment, drained, survey) for s, moment in zip(services, now, strict=True)]
     forecasts = [_forecast(cluster, *each) for each in zip(evictions, now, cordoned, evicted, strict=True)]
     return forecasts, _unchecked(evictions, survey)
 
@@ -79,21 +81,16 @@ def _forecast(
         evicted.stage,
         [Keeper(name, reason) for name, reason in (cordoned.kept | evicted.kept).items()],
         eviction.handover,
-        [budget.name for budget in eviction.blocking],
+        list(eviction.blocking),
     )
 
 
 def _unchecked(evictions: Sequence[Eviction], survey: Survey) -> list[str]:
-    found = []
-    if survey.capabilities is None:
-        found.append("Health: without --provider, every Ready node counts as a healthy member.")
-    elif keys := [e.service.key for e in evictions if not survey.members_of(e.service).health.reported]:
-        found.append(
-            f"The health of {join_first(keys)}: the provider gave none, so Ready nodes count as healthy."
-        )
-    if keys := [each.service.key for each in evictions if each.may_lose_requests]:
-        found.append(
-            f"Whether {join_first(keys)} would lose requests: nothing is known of handover or preStop, "
-            "and a Local Service with neither does."
-        )
-    return found + survey.unchecked
+    keys = [each.service.key for each in evictions if not survey.members_of(each.service).health.reported]
+    why = (
+        "the provider gave none"
+        if survey.own_times
+        else "without --provider or a controller, it is not known"
+    )
+    health = [f"The health of {join_first(keys)}: {why}, so Ready nodes count as healthy."] if keys else []
+    return health + survey.unchecked

@@ -1,87 +1,155 @@
-"""The pods that a drain takes from one Service, and what protects them."""
+"""What becomes of the pods that a drain takes from one Service."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
-from lbsync.core.model.annotations import read_options
+from msgspec.structs import replace
+
+from lbsync.core.handover import admit
+from lbsync.core.handover.facts import Facts, Held
+from lbsync.core.handover.mark import Cause, Phase
+from lbsync.core.handover.model import Budget, Pod
+from lbsync.core.handover.workloads import policy_for
 from lbsync.core.model.objects import Service
+from lbsync.diagnose.exposure import Exposure, exposure
+from lbsync.diagnose.handover import Outlook
 from lbsync.diagnose.preflight.moments import Moment
-from lbsync.diagnose.survey import Replica, Survey
-from lbsync.util.durations import format_duration
+from lbsync.diagnose.survey import owner_of
 from lbsync.util.phrases import join_first
 
 
 class Eviction:
-    def __init__(self, service: Service, now: Moment, drained: Collection[str], survey: Survey) -> None:
+    def __init__(self, service: Service, now: Moment, drained: Collection[str], outlook: Outlook) -> None:
         self.service = service
-        self._survey = survey
+        self._outlook = outlook
         self._hosts = now.hosts
+        self._namespace = outlook.survey.namespace_of(service)
         leaving = [each for each in now.endpoints if each.node in drained]
-        self._replicas = survey.replicas(service, leaving)
-        self._evicted = [each.pod for each in self._replicas if not each.is_daemon]
-        self.handover = survey.has_handover(service) if leaving else None
-        self._budgets = [b for b in survey.namespace_of(service).budgets if any(map(b.covers, self._evicted))]
-        self.why_no_surge = self._why_no_surge() if self.handover else ""
-        self.surges = bool(self.handover) and not self.why_no_surge
-        self.blocking = [each for each in self._budgets if not each.allowed and not self.surges]
+        facts = outlook.facts(service.namespace) if leaving else Facts(now=0)
+        pods = [facts.pods[each.pod] for each in leaving if each.pod in facts.pods]
+        self._all_known = len(pods) == len(leaving)
+        self._daemons = [pod for pod in pods if pod.controller and pod.controller.kind == "DaemonSet"]
+        self._requests = [
+            admit.request(pod, Cause.EVICTION, facts) for pod in pods if pod not in self._daemons
+        ]
 
-    @property
-    def most_at_once(self) -> int | None:
-        """How many of the pods a budget lets go before their replacements are ready, if it lets any."""
-        if len(self._evicted) < len(self._replicas):
-            return None
-        limits = (
-            each.allowed for each in self._budgets if each.allowed and all(map(each.covers, self._evicted))
-        )
-        return min(limits, default=None)
+        self.handover = outlook.has_handover(service) if leaving else None
+        self.refusal = next(filter(None, (self._namespace.refusals.get(owner_of(pod)) for pod in pods)), "")
+        """Why the pods cannot be held, although handover is on."""
+        self.is_held = bool(self.handover and not self.refusal)
+        self.blocking = dict(filter(None, map(self._blocker, self._requests)))
+        """By PodDisruptionBudget, a sentence."""
+        reached = now.hosts if service.local else now.served
+        gets_traffic = leaving and (reached or outlook.times(service).targets_pods)
+        self.exposures = list(dict.fromkeys(self._exposures())) if gets_traffic else []
 
     @property
     def may_leave_a_pod(self) -> bool:
-        return not self._replicas or len(self._evicted) < len(self._replicas)
+        return bool(self._daemons) or not self._all_known
 
     @property
-    def may_lose_requests(self) -> bool:
-        """Nothing is known either way."""
-        return bool(self._hosts) and self.handover is None and not self._replicas
+    def workloads_are_known(self) -> bool:
+        owned = (each for each in self._requests if each.pod.controller and each.pod.controller.is_workload)
+        return self._all_known and all(each.workload for each in owned)
 
-    def why_requests_fail(self) -> str:
-        """Sentences; empty if the load balancer stops using a Local Service's node before its pod goes."""
-        if not self._hosts or self.may_lose_requests:
-            return ""
-        notice = self._survey.timing.notice_seconds
-        window = f"for up to {format_duration(notice)}, until the load balancer notices"
-        unheld = sorted(self._hosts - self._survey.held_nodes)
-        if unheld and any(each.is_daemon for each in self._replicas):
-            return (
-                f"A drain leaves a DaemonSet's pod running, so once {join_first(unheld)} is switched off, "
-                f"requests fail {window}. Run the controller with --hold-nodes, or exclude the node first."
-            )
-        sleep = min((pod.pre_stop for pod in self._evicted), default=None)
-        if self.handover or (self._replicas and (sleep is None or sleep >= notice)):
-            return ""
-        hook = f"a preStop sleep of only {format_duration(sleep)}" if sleep else "no known preStop sleep"
-        problem = self._survey.namespace_of(self.service).webhook_problem
-        handover = f"handover does not work ({problem})" if problem else "no handover"
+    @property
+    def could_surge(self) -> bool:
+        """Whether handover, were it on, could start a replacement first."""
+        whys = [policy_for(each).why_no_second_copy() for each in self._requests]
+        return bool(whys) and not (any(whys) or self._daemons)
+
+    def most_at_once(self) -> int | None:
+        """How many of the pods a budget lets go before their replacements are ready, if it lets any."""
+        if self.may_leave_a_pod or not self._requests:
+            return None
+        first = self._requests[0]
+        shared = (each for each in first.budgets if all(each.covers(other.pod) for other in self._requests))
+        return min(filter(None, (_allowed(each, first.facts) for each in shared)), default=None)
+
+    def why_the_last_is_not_held(self) -> str:
+        """The controller's answer once the other pods are on their way out. Empty if it holds the pod."""
+        if self._daemons:
+            return "a DaemonSet's pod is not replaced on another node"
+        *earlier, last = self._requests
+        going = {
+            each.pod.name: replace(each.pod, mark=each.mark.to(Phase.DRAIN, each.facts.now))
+            for each in earlier
+        }
+        facts = replace(last.facts, pods={**last.facts.pods, **going})
+        exemption = admit.exemption(admit.request(last.pod, Cause.EVICTION, facts))
+        return exemption.why if exemption else self.refusal
+
+    def _blocker(self, held: Held) -> tuple[str, str] | None:
+        if refusal := admit.is_refused_anyway(held):
+            return held.budgets[0].name, f"The drain would wait for ever, because {refusal.why}."
+        if not held.budgets or _allowed(budget := held.budgets[0], held.facts):
+            return None
+        pods = _covered(budget, held.facts)
+        unready = [pod.name for pod in pods if not pod.working]
+        surge_is_enough = budget.must_stay(len(pods)) <= len(pods) - len(unready)
+        if self.is_held and surge_is_enough and not policy_for(held).why_no_second_copy():
+            return None
+        wait = (
+            f"until {join_first(unready, 1)} is ready" if unready else "for ever, unless it gets another pod"
+        )
         return (
-            f"Its pods have {hook}, and {handover}, so requests fail {window}. "
-            "Turn on handover, or apply the patch that lbsync doctor prints."
+            budget.name,
+            f"PodDisruptionBudget {budget.name} allows no eviction, so the drain would wait {wait}.",
         )
 
-    def _why_no_surge(self) -> str:
-        if read_options(self.service.annotations).handover == "no-surge":
-            return "the Service is annotated no-surge"
-        if never := [each.name for each in self._budgets if each.allows_none]:
-            return f"the PodDisruptionBudget {never[0]} allows no eviction at any size"
-        if not self._replicas:
-            return "its pods' Deployment is not known"
-        return next(filter(None, map(_why_no_second_copy, self._replicas)), "")
+    def _exposures(self) -> Iterator[Exposure]:
+        if self._daemons:
+            yield from self._of_a_power_off()
+        if self._all_known and not self._requests:
+            return
+        if caveat := self._outlook.caveat(self.service):
+            yield Exposure(f"Requests can fail whatever its pods do. {caveat}")
+        if not self.is_held:
+            yield from self._of_unheld_pods()
+        elif problems := self._outlook.survey.set_up_problems:
+            yield Exposure(f"Requests can fail in spite of handover, because {problems[0]}.")
+        elif not self._all_known:
+            yield Exposure(
+                "Its pods are not known, so they may be a DaemonSet's, which no drain evicts.", False
+            )
+
+    def _of_unheld_pods(self) -> Iterator[Exposure]:
+        found = [each for held in self._requests if (each := exposure(held.pod, self.service, self._outlook))]
+        if not self._all_known:
+            found.append(Exposure("Its pods are not known, so requests may fail as they stop.", False))
+        if not found:
+            return
+        worst = max(found, key=lambda each: each.known)
+        if problem := self.refusal or self._namespace.webhook_problem:
+            yield Exposure(f"Handover cannot hold its pods: {problem}. {worst.sentence}", worst.known)
+        elif self.handover is None:
+            yield Exposure(
+                f"{worst.sentence} Handover would prevent that; whether it is on is not known.", False
+            )
+        else:
+            yield Exposure(f"{worst.sentence} Turn on handover for it.", worst.known)
+
+    def _of_a_power_off(self) -> Iterator[Exposure]:
+        survey, nodes = self._outlook.survey, {pod.node for pod in self._daemons}
+        remedy = "First keep the DaemonSet off the node, by its node selector."
+        if self.service.local and not self._outlook.times(self.service).targets_pods:
+            remedy, nodes = "Exclude the node first.", nodes & self._hosts
+            if survey.looks_after(self.service):
+                nodes -= {pod.node for pod in survey.sentinels or () if pod.alive}
+                remedy = "Run the controller with --hold-nodes, or exclude the node first."
+        if nodes:
+            stays = "A drain leaves a DaemonSet's pod running"
+            yield Exposure(
+                f"{stays}, so requests fail once {join_first(sorted(nodes))} is switched off. {remedy}"
+            )
 
 
-def _why_no_second_copy(replica: Replica) -> str:
-    pod, workload = replica
-    if workload is None or workload.kind != "Deployment":
-        return "its pods are not known to belong to a Deployment"
-    if workload.recreate or not workload.max_surge:
-        return f"the strategy of Deployment {workload.name} permits no extra pod"
-    if pod.claims or pod.attached_disk:
-        return f"Deployment {workload.name} has a volume that may allow only one writer"
-    return ""
+def _covered(budget: Budget, facts: Facts) -> list[Pod]:
+    return [pod for pod in facts.pods.values() if pod.alive and budget.covers(pod)]
+
+
+def _allowed(budget: Budget, facts: Facts) -> int:
+    """By its status, or for a manifest, which has none, by its spec."""
+    if budget.allowed is not None:
+        return budget.allowed
+    pods = _covered(budget, facts)
+    return max(0, sum(pod.working for pod in pods) - budget.must_stay(len(pods)))

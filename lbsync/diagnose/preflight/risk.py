@@ -9,28 +9,30 @@ from lbsync.util.phrases import join_first, plural
 
 
 class Risk(StrEnum):
+    """From the best to the worst."""
+
     NONE = "none"
+    UNKNOWN = "unknown"
+    BLOCKED = "blocked"
     DEGRADED = "degraded"
     OUTAGE = "outage"
+
+    @property
+    def rank(self) -> int:
+        return list(Risk).index(self)
 
 
 def judge(
     rules: Rules, eviction: Eviction, now: Moment, cordoned: Moment, evicted: Moment
 ) -> tuple[Risk, str]:
     risk, message = _availability(rules, eviction, now, cordoned, evicted)
-    sentences = [message]
-    if risk is not Risk.OUTAGE and (loss := eviction.why_requests_fail()):
-        risk = Risk.DEGRADED
-        sentences.append(loss)
-    if risk is not Risk.OUTAGE and eviction.may_lose_requests:
-        risk = Risk.DEGRADED  # calling it safe would take proof
-        sentences.append("Requests will fail unless it has handover or a preStop sleep; neither is known.")
-    for budget in eviction.blocking:
-        wait = "for ever" if budget.allows_none else "until there is one more ready pod"
-        sentences.append(
-            f"The PodDisruptionBudget {budget.name} allows no eviction, so the drain would wait {wait}."
-        )
-    return risk, " ".join([*sentences, _what_stays(eviction, cordoned, evicted)]).rstrip()
+    found = [(risk, message), *((Risk.BLOCKED, each) for each in eviction.blocking.values())]
+    if risk is not Risk.OUTAGE:
+        found += [
+            (Risk.DEGRADED if each.known else Risk.UNKNOWN, each.sentence) for each in eviction.exposures
+        ]
+    sentences = [*(sentence for _, sentence in found), _what_stays(eviction, cordoned, evicted)]
+    return max((each for each, _ in found), key=lambda each: each.rank), " ".join(sentences).rstrip()
 
 
 def _availability(
@@ -50,28 +52,29 @@ def _availability(
     share = f"The drain takes {taken} of its {plural(total, 'working endpoint')}"
     if evicted.lost:
         return Risk.OUTAGE, _why_unreachable(share, evicted, taken)
-    if min(taken, eviction.most_at_once or taken) * 2 > total:
+    if min(taken, eviction.most_at_once() or taken) * 2 > total:
         return Risk.DEGRADED, f"{share}. Drain fewer nodes at once, or first spread its pods wider."
     if not now.served:
         return Risk.NONE, "No backend can serve it even now, whatever is drained; see lbsync explain."
-    if taken and now.hosts and eviction.handover:
+    if taken and eviction.is_held and not (eviction.exposures or eviction.blocking):
         return Risk.NONE, f"{share}, and handover holds each until its traffic has moved."
     return Risk.NONE, f"{share}." if taken else "It has no working endpoint on the drained nodes."
 
 
 def _every_endpoint_goes(eviction: Eviction, total: int, *, has_spare: bool) -> tuple[Risk, str]:
     share = f"The drain takes {'its only working endpoint' if total == 1 else 'all its working endpoints'}"
-    if has_spare and eviction.surges:
+    if has_spare and eviction.is_held and not eviction.workloads_are_known:
+        return Risk.UNKNOWN, f"{share}. Its workload is not known, so handover may not be able to replace it."
+    why = eviction.refusal or "no other node could carry its traffic"
+    if has_spare and eviction.is_held and not (why := eviction.why_the_last_is_not_held()):
         return Risk.NONE, f"{share}, but handover first starts a replacement, which must fit on another node."
-    if has_spare and (most := eviction.most_at_once) and most < total:
+    if has_spare and (most := eviction.most_at_once()) and most < total:
         risk = Risk.DEGRADED if most * 2 > total else Risk.NONE
         return risk, f"{share}, but a PodDisruptionBudget lets only {most} go at a time."
-    why = eviction.why_no_surge or "no other node could carry its traffic"
-    unhelped = f"Handover cannot start one first, because {why}. " if eviction.handover else ""
-    return Risk.OUTAGE, (
-        f"{share}, so it is down until a replacement is ready. {unhelped}"
-        "First add a replica on another node, or cordon and then run kubectl rollout restart."
-    )
+    unhelped = f"Handover does not help, because {why}. " if eviction.handover else ""
+    would_help = ", or turn on handover" if eviction.could_surge and not eviction.handover else ""
+    advice = f"First add a replica on another node{would_help}." if has_spare else "First add a node."
+    return Risk.OUTAGE, f"{share}, so it is down until a replacement is ready. {unhelped}{advice}"
 
 
 def _why_unreachable(share: str, evicted: Moment, taken: int) -> str:

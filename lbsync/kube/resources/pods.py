@@ -7,11 +7,11 @@ from sys import intern
 from msgspec import field
 
 from lbsync.core.handover.mark import Mark, read_mark
-from lbsync.core.handover.model import DELETION_COST, SAFE_TO_EVICT, TEMPLATE_HASH, OwnerReference, Pod
+from lbsync.core.handover.model import DELETION_COST, SAFE_TO_EVICT, TEMPLATE_HASH, Hook, OwnerReference, Pod
 from lbsync.core.handover.names import MARK_PREFIX, SENTINEL_IMAGE
 from lbsync.kube.resources.base import Metadata, Resource, Wire, WireObject
 
-_SLEEP = re.compile(r"(?:\S*sh -c )?(?:exec )?(?:\S*/)?sleep ([0-9]{1,9}(?:\.[0-9]+)?)s?(?:$|\s*(?:;|&&))")
+_SLEEP = re.compile(r"(?:\S*sh -c )?(?:exec )?(?:\S*/)?sleep ([0-9]{1,9}(?:\.[0-9]+)?)s?\s*")
 POSSIBLY_ISOLATED = f"!{TEMPLATE_HASH},!controller-revision-hash,!job-name"
 """A label selector that leaves out most pods, but none that lbsync has isolated."""
 _DISKS = frozenset(
@@ -60,13 +60,13 @@ class _Lifecycle(Wire):
 class _Container(Wire):
     name: str = ""
     image: str = ""
-    ports: list[object] | None = None
     lifecycle: _Lifecycle | None = None
 
 
 class _PodSpec(Wire):
     node_name: str = ""
     containers: list[_Container] | None = None
+    init_containers: list[_Container] | None = None
     volumes: list[dict[str, object]] | None = None
     termination_grace_period_seconds: float = 30
     active_deadline_seconds: int | None = None
@@ -118,7 +118,8 @@ def slim_pod(wire: WirePod, mark: str) -> Pod:
     ready, unscheduled = conditions.get(("Ready", "True")), conditions.get(("PodScheduled", "False"))
     # Without the label the leader would never see the mark, so nothing would end the hold.
     own_mark = read_mark(annotations.get(mark), meta.uid) if mark in (meta.labels or {}) else None
-    serving = [container for container in containers if container.ports] or containers
+    sleeps = [_sleep(each) for each in containers]
+    hook = _hook([*sleeps, *map(_sleep, spec.init_containers or ())])
     claims = (volume.get("persistentVolumeClaim") for volume in volumes)
     return Pod(
         namespace=intern(meta.namespace or "default"),
@@ -137,9 +138,10 @@ def slim_pod(wire: WirePod, mark: str) -> Pod:
         finished=wire.status.phase in ("Succeeded", "Failed"),
         disrupted=("DisruptionTarget", "True") in conditions,
         expires=spec.active_deadline_seconds is not None,
-        pre_stop=min(min(map(_pre_stop, serving), default=0), spec.termination_grace_period_seconds),
+        hook=hook,
+        pre_stop=min(min((each or 0 for each in sleeps), default=0), spec.termination_grace_period_seconds),
         grace=spec.termination_grace_period_seconds,
-        containers=tuple(intern(container.name) for container in serving),
+        containers=tuple(intern(container.name) for container in containers),
         claims=tuple(str(claim.get("claimName")) for claim in claims if isinstance(claim, dict)),
         attached_disk=any(not _DISKS.isdisjoint(volume) for volume in volumes),
         mark=own_mark,
@@ -170,9 +172,14 @@ def _seconds(moment: datetime | None) -> float:
     return moment.timestamp() if moment else 0.0
 
 
-def _pre_stop(container: _Container) -> float:
-    hook = (container.lifecycle or _Lifecycle()).pre_stop or _Hook()
-    if hook.sleep:
-        return hook.sleep.seconds
-    match = _SLEEP.match(" ".join((hook.exec or _Exec()).command or ()))
-    return float(match[1]) if match else 0.0
+def _sleep(container: _Container) -> float | None:
+    """0 without a preStop hook, and None for one that is not a plain sleep."""
+    hook = (container.lifecycle or _Lifecycle()).pre_stop
+    if hook is None or hook.sleep:
+        return hook.sleep.seconds if hook and hook.sleep else 0.0
+    match = _SLEEP.fullmatch(" ".join((hook.exec or _Exec()).command or ()))
+    return float(match[1]) if match else None
+
+
+def _hook(sleeps: list[float | None]) -> Hook:
+    return Hook.OTHER if None in sleeps else Hook.SLEEP if any(sleeps) else Hook.NONE

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from tests.traffic.scenarios.base import SCENARIOS
 
-_MODULES = "workloads handover imitations argo kills chart health pair passthrough rules faults"
+_MODULES = "workloads handover imitations argo kills chart health pair passthrough rules faults on_call"
 GROUPS = {name: import_module(f"{__name__}.{name}").__doc__ for name in _MODULES.split()}
 
 __all__ = ["GROUPS", "SCENARIOS"]

@@ -89,11 +89,13 @@ groups:
         annotations:
           summary: A {{ $labels.kind }} was let go at the handover time-out, so requests may have failed.
       - alert: LbsyncHandoverNotWorking
-        expr: min by (namespace, job, instance) (lbsync_handover_working{job="lbsync"}) == 0
+        expr: >-
+          min by (namespace, job, instance) (lbsync_handover_working{job="lbsync"}) == 0
+          or max by (namespace, job) (lbsync_sentinels_failing{job="lbsync"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: lbsync on {{ $labels.instance }} cannot hold pods, so a drain may lose requests.
+          summary: lbsync cannot hold some pods or nodes, so a drain may lose requests; lbsync doctor says why.
       - alert: LbsyncHandoverCertificateExpiring
         expr: >-
           min by (namespace, job) (lbsync_handover_certificate_expiry_timestamp_seconds{job="lbsync"})

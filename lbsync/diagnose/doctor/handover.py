@@ -1,0 +1,43 @@
+"""The checks of handover itself: is it set up, and can it hold these pods and nodes?"""
+
+from collections.abc import Iterator, Sequence
+
+from lbsync.core.decide.decision import Decision
+from lbsync.core.handover.facts import leaves
+from lbsync.core.handover.names import OPT_IN_LABEL
+from lbsync.core.handover.timing import STUCK_AFTER
+from lbsync.diagnose.doctor.report import Finding
+from lbsync.diagnose.survey import Survey
+
+
+def check_set_up(survey: Survey) -> Iterator[Finding]:
+    fix = (
+        "Check that the controller runs with handover on, that the API server can reach it, and that its "
+        f"certificate and token are current. Or remove the namespace's label {OPT_IN_LABEL}."
+    )
+    for name, namespace in survey.namespaces.items():
+        if namespace.webhook_problem:
+            message = f"It has opted in to handover, but {namespace.webhook_problem}. So no pod is held."
+            yield Finding("handover-webhook", "error", f"Namespace/{name}", message, fix)
+    for problem in survey.set_up_problems:
+        fix = "Upgrade the chart, or apply again what lbsync handover-setup prints."
+        yield Finding("handover-set-up", "error", "Cluster", f"A handover can lose requests: {problem}.", fix)
+
+
+def check_sentinels(decisions: Sequence[Decision], survey: Survey) -> Iterator[Finding]:
+    """A node is held only while its sentinel runs."""
+    ours = [each for each in decisions if survey.looks_after(each.service)]
+    if survey.sentinels is None or not ours:
+        return
+    nodes, rules = ours[0].nodes.by_name, ours[0].rules
+    sentinels = {pod.node: pod for pod in sorted(survey.sentinels, key=lambda pod: pod.working)}
+    for name in set().union(*(each.backends() for each in ours)):
+        pod = sentinels.get(name)
+        is_new = pod and pod.alive and survey.now < pod.created + STUCK_AFTER
+        if (pod and pod.working) or is_new or leaves(nodes[name], rules) or not nodes[name].ready:
+            continue
+        state, fix = "It has no sentinel", "The controller's log says why none could be made."
+        if pod:
+            state = f"Its sentinel does not run ({pod.state or 'NotReady'})"
+            fix = f"See why: kubectl -n {pod.namespace} get events --field-selector type=Warning"
+        yield Finding("sentinel", "error", f"Node/{name}", f"{state}, so its drain may not be held.", fix)

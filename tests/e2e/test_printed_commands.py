@@ -1,0 +1,104 @@
+"""Every kubectl command that lbsync prints, pasted into a shell with the real kubectl."""
+
+import asyncio
+import io
+import re
+from contextlib import redirect_stderr, redirect_stdout
+
+import pytest
+
+from lbsync.cli import main
+from tests.diagnose.workloads import hooked, web, workload
+from tests.e2e.asking import held_pod, paste, printed_commands
+from tests.lab.objects import EXCLUDE, endpoint_slice, nodes
+
+
+@pytest.fixture
+def ask(cluster):
+    """In this process, which spares a start-up for each question."""
+
+    def run(words):
+        with redirect_stdout(io.StringIO()) as out, redirect_stderr(out):
+            main([*words, f"--kubeconfig={cluster.kubeconfig}"])
+        return out.getvalue()
+
+    return lambda *words: asyncio.to_thread(run, words)
+
+
+@pytest.fixture
+def follow(cluster):
+    async def follow(output, verb):
+        [command] = [each for each in printed_commands(output) if f" {verb} " in each]
+        return await paste(command, cluster.kubeconfig)
+
+    return follow
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
+async def test_the_patch_adds_the_hooks_and_ends_the_finding(cluster, ask, follow, kind):
+    replicas = {} if kind == "DaemonSet" else {"replicas": 2}
+    item = workload(kind, pod=hooked(None, None), **replicas)
+    await cluster.create(*nodes("ab"), web(), endpoint_slice("web", "a", "b"), item)
+    if kind == "DaemonSet":  # as its controller would
+        await cluster.patch(kind, "web/status", {"status": {"desiredNumberScheduled": 2}})
+    await follow(await ask("doctor"), "patch")
+
+    pod = (await cluster.get(kind, "web"))["spec"]["template"]["spec"]
+    assert [(each["image"], each["lifecycle"]) for each in pod["containers"]] == [
+        ("web", {"preStop": {"sleep": {"seconds": 30}}})
+    ] * 2
+    assert pod["terminationGracePeriodSeconds"] == 330
+    assert "pod-timing" not in await ask("doctor")
+    assert kind == "DaemonSet" or "puts 0 of 1 Service at risk" in await ask("preflight", "a")
+
+
+async def test_the_ways_out_of_a_pool_and_back(cluster, ask, follow):
+    async def is_a_backend(node):
+        return "default/web unknown Eligible" in " ".join((await ask("explain", f"node/{node}")).split())
+
+    others = *nodes("b", cordoned=True), *nodes("c"), *nodes("d", labels={EXCLUDE: "false"})
+    await cluster.create(*nodes("a", cordoned=True), *others, web(), endpoint_slice("web", "a", "c", "d"))
+    await follow(await ask("explain", "node/b"), "uncordon")
+    assert await is_a_backend("b")
+
+    await follow(await ask("explain", "node/a", "--exclusion-label=ignore"), "taint")
+    assert "a no Departing" in " ".join((await ask("explain", "default/web")).split())
+    await cluster.set_taints("a")
+    await follow(await ask("explain", "node/a"), "label")
+    assert "Node a is Excluded" in await ask("explain", "node/a")
+    await cluster.label("b", {EXCLUDE: ""})
+    await follow(await ask("explain", "node/b"), "label")
+    assert await is_a_backend("b")
+
+    await follow(await ask("doctor"), "label")
+    assert EXCLUDE not in (await cluster.get("Node", "d"))["metadata"].get("labels", {})
+
+
+async def test_the_ways_out_of_a_stuck_drain(cluster, ask, follow):
+    await cluster.create(*nodes("a", cordoned=True), *nodes("b"), workload())
+    await held_pod(cluster, "web-1-0", obstacle="deployment/web")
+    await held_pod(cluster, "forged", obstacle="pod/x; touch pwned")
+    shown = await ask("explain", "node/a")
+    assert "RollingUpdate" in await follow(shown, "describe")
+    await follow(shown, "uncordon")
+    assert not (await cluster.get("Node", "a"))["spec"].get("unschedulable")
+    [delete] = [each for each in printed_commands(shown) if " delete " in each]
+    await paste(f"{delete} --wait=false", cluster.kubeconfig)  # no kubelet ends it here
+    shown = await ask("explain", "node/a")
+    assert "web-1-0" not in shown and "pod default/forged" in shown and "pwned" not in shown
+
+
+async def test_the_dumps_that_it_asks_for_are_enough(cluster, ask, follow, tmp_path):
+    refused = {"type": "lbsync.io/Synced", "status": "False", "reason": "Refused", "message": "No UDP."}
+    await cluster.create(*nodes("ab"), web(), endpoint_slice("web", "a", "b"), workload(replicas=2))
+    status = {"conditions": [refused | {"lastTransitionTime": "2025-03-01T22:00:00Z"}]}
+    await cluster.patch("Service", "web/status", {"status": status})
+    assert "LoadBalancer" in await follow(await ask("doctor"), "describe")
+
+    (tmp_path / "empty.json").write_text("{}")
+    [dump] = re.findall(r"(kubectl .*) > ", await ask("preflight", "a", "-f", f"{tmp_path}/empty.json"))
+    (tmp_path / "empty.json").write_text(await paste(dump, cluster.kubeconfig))
+    flags = "preflight", "a", "-f", str(tmp_path)
+    [more] = re.findall(r"kubectl get .*? json", " ".join((await ask(*flags)).split()))
+    (tmp_path / "more.json").write_text(await paste(more, cluster.kubeconfig))
+    assert "have no preStop hook" in " ".join((await ask(*flags)).split())
