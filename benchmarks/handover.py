@@ -62,7 +62,11 @@ class _Stage:
         cluster = self._cluster
         old, spare = await self._app(name, owned=check_seconds is not None)
         await cluster.cordon(old["spec"]["nodeName"])
-        query = {"watch": "1", "labelSelector": f"app={name}"}
+        query = {
+            "watch": "1",
+            "labelSelector": f"app={name}",
+            "resourceVersion": old["metadata"]["resourceVersion"],
+        }
         async with cluster.session.get(path("Pod"), params=query) as watch:
 
             async def until(is_old: bool, happened: Callable[[Object], object]) -> float:

@@ -78,7 +78,7 @@ def test_the_schema_has_every_setting_that_the_chart_does_not_decide():
     decided |= {"hold-nodes", "sentinel-namespace"}
     settings = [each for group in run_command.command.groups for each in group.settings]
     schema = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["properties"]
-    assert schema == schema | {
+    assert schema == {
         each.name: {"$ref": f"#/definitions/{'several' if each.repeatable else 'one'}"}
         for each in settings
         if each.name not in decided

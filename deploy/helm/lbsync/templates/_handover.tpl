@@ -155,7 +155,7 @@ spec:
 - {apiGroups: [""], resources: [pods], verbs: [get, list, patch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, patch]}
-- {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 {{- end }}
 
 {{/* What a command reads to find handover's traces. The webhook's configuration says where the sentinels are. */}}
