@@ -1,4 +1,4 @@
-"""The rule table as docs/rules.md states it, from scratch and with no thought for speed.
+"""The rule table as docs/how-it-decides.md states it, from scratch and with no thought for speed.
 
 It shares no logic with the product, so the property tests and the simulation can judge the product by it.
 """

@@ -186,6 +186,8 @@ class History:
             if not self.world.service(service.name):  # it was deleted, and had no finalizer
                 continue
             self.world.annotate(service.name, "lbsync.io/paused", None)
+            if not service.finalizers:  # a tenant wiped them, so its address may be an attached pool's
+                self.world.annotate(service.name, "lbsync.io/take-over", "true")
             if service.annotations.get("lbsync.io/cordoned-nodes") == "?":
                 self.world.annotate(service.name, "lbsync.io/cordoned-nodes", None)
         for kind in KINDS:

@@ -50,14 +50,9 @@ class Durable(Struct, frozen=True, kw_only=True):
     """It is being deleted, and nothing of it is left at the provider."""
 
 
-_ONLY_OWNS = Durable(may_own=True)
-
-
 def recall(seen: Seen, durable: Durable, scope: Scope, node_targets: Container[str]) -> Durable:
     """What was remembered, together with what is stored on the Service now."""
     if durable.released and seen.leaving:  # a restore can bring a deleted Service back
-        return durable
-    if seen.stored is NO_RECORD and durable == _ONLY_OWNS:
         return durable
     trusted = record_is_its_own(seen.stored, seen.service, scope, node_targets)
     known, stored = durable.record, seen.stored if trusted else NO_RECORD

@@ -150,7 +150,7 @@ ANNOTATIONS = (
         TAKE_OVER,
         "take_over",
         *_BOOLEAN,
-        "Under `--default-class`, replaces an address that another controller gave the Service.",
+        "Replaces an address in the Service's status that another load balancer has.",
     ),
     Annotation(
         ATTACH,

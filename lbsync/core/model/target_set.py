@@ -53,9 +53,7 @@ class TargetSet(Struct, frozen=True, eq=False):
         """The same members, as a difference from `base`."""
         if base is self.base:
             return self
-        if not self.base and (self.plus is base or self.plus == base):  # the usual result of a read
-            return TargetSet(base)
-        if not self.base:
+        if not self.base:  # as after a read
             return TargetSet(base, *map(shared, _delta(self.plus, base)))
         dropped, gained = _delta(self.base, base)
         plus = (self.plus - base) | (dropped - self.minus)

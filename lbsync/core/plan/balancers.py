@@ -17,9 +17,9 @@ from lbsync.core.plan.plan import Action, Detach, Plan, TargetPlan
 _ANOTHERS = (
     EventReason.UNMANAGED,
     (
-        "It has no class, and an address that lbsync did not give it, so it is left alone. To replace that "
-        f'address, stop the other controller and set the annotation {TAKE_OVER}: "true". '
-        f"To keep it, use {ATTACH}."
+        "Its address is that of a load balancer which lbsync does not own, so it is left alone. To keep the "
+        f"address, use the annotation {ATTACH}. To replace it, stop any other controller and set the "
+        f'annotation {TAKE_OVER}: "true".'
     ),
 )
 _OPEN_TO_ALL = (
@@ -34,7 +34,7 @@ def plan_balancer(
     if problem := attach_problem(observed):
         return Plan(intent=intent, warnings=(problem,))
     if intent.goal is Goal.OWN:
-        if observed.balancer is None and may_be_anothers(seen, durable):
+        if observed.balancer is None and may_be_anothers(seen, durable, scope):
             return Plan(intent=intent, warnings=(_ANOTHERS,))
         action = configure_action(intent, observed)
         return Plan(
@@ -60,11 +60,13 @@ def plan_balancer(
     return Plan(intent=intent, warnings=(refusal,))
 
 
-def may_be_anothers(seen: Seen, durable: Durable) -> bool:
-    """For a Service that only `--default-class` gives to lbsync: another controller may be serving it."""
+def may_be_anothers(seen: Seen, durable: Durable, scope: Scope) -> bool:
+    """Whether its address may be another controller's, or that of a pool whose annotation was overwritten."""
     service = seen.service
-    unclaimed = not (durable.may_own or seen.options.take_over or ATTACH in service.annotations)
-    return unclaimed and service.class_name is None and bool(service.ingress)
+    if durable.may_own or seen.options.take_over or ATTACH in service.annotations or not service.ingress:
+        return False
+    overwritten = bool(service.conditions) and scope.names.attached not in service.finalizers
+    return service.class_name is None or overwritten
 
 
 def may_tear_down(intent: Intent, *, serving: bool) -> bool:

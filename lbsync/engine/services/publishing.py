@@ -43,7 +43,7 @@ async def publish_conditions(state: ServiceState, write: WriteSide) -> None:
     checked = status.problem or status.health is not None
     other_class = seen.service.class_name not in (None, write.read.scope.class_name)
     wanted = _speaks_for(state, write) and (served or (status.problem and not other_class)) and checked
-    if may_be_anothers(seen, state.durable):
+    if not seen.service.conditions and may_be_anothers(seen, state.durable, write.read.scope):
         return
     if wanted and (changed := changed_conditions(seen.service, status)):
         try:

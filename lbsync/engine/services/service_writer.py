@@ -1,7 +1,6 @@
 """Writing to a Service: its finalizers, its record and its status. A standby only remembers."""
 
 from collections.abc import Awaitable, Mapping, Sequence
-from functools import lru_cache
 from ipaddress import ip_address
 from typing import Protocol
 
@@ -111,7 +110,6 @@ def _is_overtaken(error: ApiError) -> bool:
     return error.status in (404, 409) or (error.status == 422 and replaced)
 
 
-@lru_cache(4096)
 def _as_kubernetes_takes_it(ingress: Ingress) -> Ingress:
     if not ingress.ip:
         return Ingress(hostname=ingress.hostname)

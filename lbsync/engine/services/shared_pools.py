@@ -1,12 +1,10 @@
 """Questions about an attached pool that several Services name: who has it, and whose its targets are."""
 
-from weakref import WeakKeyDictionary
-
 from msgspec.structs import replace
 
 from lbsync.core.cluster.nodes import NodeTargets
 from lbsync.core.decide.intent import Intent, intent_for, successor_record
-from lbsync.core.decide.known import Durable, Seen, recall
+from lbsync.core.decide.known import Durable, recall
 from lbsync.core.decide.scope import Scope
 from lbsync.core.model.balancer import Capabilities
 from lbsync.core.model.stored import MOST_POOLS, Pools
@@ -22,10 +20,6 @@ class SharedPools:
         self, store: ServiceStore, scope: Scope, nodes: NodeTargets, can: Capabilities, role: Role
     ) -> None:
         self._role = role
-        self._intents: WeakKeyDictionary[ServiceState, tuple[tuple[Seen, Durable, str], Intent]] = (
-            WeakKeyDictionary()
-        )
-        """The last answer for each Service, since a node change asks again for them all."""
         self._store = store
         self._scope = scope
         self._nodes = nodes
@@ -37,11 +31,7 @@ class SharedPools:
     def intent(self, state: ServiceState) -> Intent:
         """A Service's intent, given the others that want its pools."""
         rival = self.older_rival(state, state.seen.named) if state.seen.named else ""
-        inputs = state.seen, self.durable(state), rival
-        last = self._intents.get(state)
-        if not (last and last[0][0] is state.seen and last[0] == inputs):
-            last = self._intents[state] = inputs, intent_for(*inputs[:2], self._scope, self._can, rival)
-        intent = last[1]
+        intent = intent_for(state.seen, self.durable(state), self._scope, self._can, rival)
         if intent.spec and self._nodes.without_ip_mode:
             intent = replace(intent, spec=replace(intent.spec, ip_mode_works=False))
         if self._role.standby_sync and intent.spec:

@@ -301,3 +301,12 @@ async def test_a_watched_service_is_read_at_the_health_pace_and_says_what_fails(
     reading = readings.get("default/s")
     assert reading.unreadable == "away" and reading.failing_since == pytest.approx(78.5, abs=0.1)
     assert reading.observed.place_of(ids) is Place.MEMBER
+
+
+async def test_overwriting_an_attached_service_keeps_its_passthrough_address(world):
+    world.provider.balancers["pool"] = MockBalancer(ip="203.0.113.1", passthrough=True)
+    await start(world, annotations=ATTACH)
+    world.change_service("s", annotations={}, finalizers=())
+    await sleep(200)
+    assert world.service("s").ingress == (Ingress(ip="203.0.113.1"),) and not world.balancer("s")
+    assert world.service("s").condition(SYNCED).reason == "Unmanaged"
