@@ -40,11 +40,11 @@ def verify_provider(
     import asyncio
 
     from lbsync.app.verify_provider.run import verify
-    from lbsync.app.verify_provider.scratch import Request
+    from lbsync.app.verify_provider.scratch import TrialOptions
 
     with progress() as show:
         snapshot = take_snapshot(settings, files, show)
-    request = Request(
+    request = TrialOptions(
         nodes=nodes, port=port, node_port=node_port, attach=attach, annotations=dict(annotations)
     )
     report = asyncio.run(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from lbsync.app.snapshot import Snapshot
 from lbsync.app.verify_provider.calls import Calls
-from lbsync.app.verify_provider.scratch import CLASS, Request, design
+from lbsync.app.verify_provider.scratch import CLASS, TrialOptions, design
 from lbsync.app.verify_provider.trial import Step, Steps, Trial, clean_up
 from lbsync.engine.report.metrics import Metrics
 from lbsync.engine.services.read_side import ReadSide
@@ -36,7 +36,7 @@ class Report(Struct, frozen=True, kw_only=True):
 async def verify(
     settings: Settings,
     snapshot: Snapshot,
-    request: Request | None,
+    request: TrialOptions | None,
     show: Callable[[str], None],
     *,
     confirmed: bool,

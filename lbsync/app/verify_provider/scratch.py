@@ -21,7 +21,7 @@ CLASS = "lbsync.io/verify-provider"
 _NODE_PORTS = range(32767, 29999, -1)
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class TrialOptions(Struct, frozen=True, kw_only=True):
     nodes: Sequence[str]
     port: int
     node_port: int | None
@@ -36,7 +36,7 @@ class Scratch(Struct, frozen=True):
     """What will be done, to follow "This would"."""
 
 
-def design(request: Request, snapshot: Snapshot, read: ReadSide) -> Scratch:
+def design(request: TrialOptions, snapshot: Snapshot, read: ReadSide) -> Scratch:
     """Calls no provider. Raises InputError."""
     names = list(dict.fromkeys(map(snapshot.node_name, request.nodes)))
     family, targets = _targets(names, read.cluster.nodes)

@@ -16,7 +16,7 @@ from lbsync.core.model.stored import Pools
 from lbsync.core.model.target_set import EMPTY, Ids, TargetSet, shared
 
 
-class Place(Enum):
+class Membership(Enum):
     MEMBER = auto()
     DRAINING = auto()
     OUT = auto()
@@ -104,12 +104,12 @@ class Observed(Struct, frozen=True):
         """For a read that may lag. As partial members they are not counted on, and are written once more."""
         return replace(self, partial=shared(self.partial | self.members.having(removed)))
 
-    def place_of(self, targets: Iterable[str]) -> Place:
+    def place_of(self, targets: Iterable[str]) -> Membership:
         """Of the node that has these targets. It is out only once all of them are."""
         ids = frozenset(targets)
         if self.members.having(ids):
-            return Place.MEMBER
-        return Place.DRAINING if ids & self.draining else Place.OUT
+            return Membership.MEMBER
+        return Membership.DRAINING if ids & self.draining else Membership.OUT
 
     def health_of(self, targets: Iterable[str]) -> Health | None:
         """Of the node that has these targets. It is healthy only if none of its members fails."""

@@ -7,7 +7,7 @@ from lbsync.core.decide.decision import decide
 from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.handover.services import PoolView
 from lbsync.core.model.balancer import Capabilities
-from lbsync.core.plan.observed import Observed, Place, members_of
+from lbsync.core.plan.observed import Membership, Observed, members_of
 from lbsync.engine.handover.interfaces import Pools
 from lbsync.engine.wiring import Engine
 
@@ -50,7 +50,7 @@ class EnginePools(Pools):
             unreadable=bool(reading.unreadable),
             wanted=self._wanted(key, observed, ids),
             members=self._members(key, places),
-            draining=frozenset(node for node, place in places.items() if place is Place.DRAINING),
+            draining=frozenset(node for node, place in places.items() if place is Membership.DRAINING),
             health={node: health for node, own in ids.items() if (health := observed.health_of(own))},
         )
 
@@ -90,10 +90,10 @@ class EnginePools(Pools):
         ).targets
         return frozenset(node for node, own in ids.items() if any(each in targets for each in own))
 
-    def _members(self, key: str, places: Mapping[str, Place]) -> dict[str, float]:
+    def _members(self, key: str, places: Mapping[str, Membership]) -> dict[str, float]:
         joined = self._joined.get(key, {})
         for node, place in places.items():
-            if place is not Place.MEMBER:
+            if place is not Membership.MEMBER:
                 joined[node] = None
             elif joined.setdefault(node, 0.0) is None:
                 joined[node] = self._clock()

@@ -37,7 +37,7 @@ class Cache:
         self.wrote_at = self.resynced_at = self.turned_local_at = -math.inf
         self.removed: Ids = EMPTY
         """What the latest writes removed."""
-        self.watched = False
+        self._watched_since = math.inf
         self._times = times
         self._trusted = False
         self._resync_at = self._read_by = math.inf
@@ -62,11 +62,11 @@ class Cache:
     @property
     def poll_at(self) -> float:
         """When someone who waits on health needs the next read."""
-        if self.observed is None:
-            return math.inf
-        return min(
-            self._read_by, self.observed.read_at + self._times.health_poll if self.watched else math.inf
-        )
+        if (observed := self.observed) is None or self._watched_since == math.inf:
+            return self._read_by if observed else math.inf
+        if observed.read_began < self._watched_since:
+            return self._watched_since
+        return min(self._read_by, observed.read_at + self._times.health_poll)
 
     @property
     def shows_drift(self) -> bool:
@@ -124,10 +124,14 @@ class Cache:
     def read_by(self, when: float) -> None:
         self._read_by = when
 
-    def watch(self, watched: bool) -> None:
-        self.watched = watched
-        if watched:
-            self._read_by = -math.inf
+    def watch(self) -> bool:
+        """Returns whether that is new. A read that is already under way does not count."""
+        if is_new := self._watched_since == math.inf:
+            self._watched_since = self._times.clock()
+        return is_new
+
+    def unwatch(self) -> None:
+        self._watched_since = math.inf
 
     def discard(self) -> None:
         self._trusted = False

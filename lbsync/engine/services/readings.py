@@ -48,13 +48,12 @@ class Readings:
 
     def watch(self, key: str) -> None:
         """Has its load balancer read at once, and then at the provider's health pace until `unwatch`."""
-        if (state := self._store.by_key.get(key)) and not state.cache.watched:
-            state.cache.watch(True)
+        if (state := self._store.by_key.get(key)) and state.cache.watch():
             self._store.on_change(state)
 
     def unwatch(self, key: str) -> None:
         if state := self._store.by_key.get(key):
-            state.cache.watch(False)
+            state.cache.unwatch()
 
 
 def _reading(state: ServiceState) -> Reading:

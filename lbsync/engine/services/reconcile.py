@@ -49,6 +49,7 @@ class LiveReconciler:
 
 async def _own(turn: Turn, spec: BalancerSpec) -> Progress:
     if spec.standby and not spec.published:
+        turn.state.cache.clear()
         return Progress()  # the leader chooses the address
     try:
         progress = await detach(turn)

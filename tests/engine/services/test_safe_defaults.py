@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from lbsync.core.model.balancer import HealthCheck, Ingress, Listener
 from lbsync.core.model.objects import HEALTHY, SYNCED, Endpoint, Node, Service
-from lbsync.core.plan.observed import Place
+from lbsync.core.plan.observed import Membership
 from lbsync.provider import ProviderError
 from lbsync_providers.mock import MockBalancer
 from tests.lab.objects import EXCLUDE
@@ -300,7 +300,7 @@ async def test_a_watched_service_is_read_at_the_health_pace_and_says_what_fails(
     await sleep(10)
     reading = readings.get("default/s")
     assert reading.unreadable == "away" and reading.failing_since == pytest.approx(78.5, abs=0.1)
-    assert reading.observed.place_of(ids) is Place.MEMBER
+    assert reading.observed.place_of(ids) is Membership.MEMBER
 
 
 async def test_overwriting_an_attached_service_keeps_its_passthrough_address(world):
@@ -310,3 +310,15 @@ async def test_overwriting_an_attached_service_keeps_its_passthrough_address(wor
     await sleep(200)
     assert world.service("s").ingress == (Ingress(ip="203.0.113.1"),) and not world.balancer("s")
     assert world.service("s").condition(SYNCED).reason == "Unmanaged"
+
+
+async def test_a_read_that_began_before_the_watch_is_followed_by_another_at_once(world):
+    able(world, health_poll=10)
+    await start(world)
+    world.provider.latency, readings = 1, world.engine.readings
+    readings.watch("default/s")
+    await sleep(0.5)
+    readings.unwatch("default/s")
+    readings.watch("default/s")
+    await sleep(2)
+    assert readings.get("default/s").observed.read_began > 10.5
