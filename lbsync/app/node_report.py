@@ -1,14 +1,22 @@
 """What `lbsync explain node/NAME` says, as data."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
 from lbsync.app.loading import Loaded
+from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import ServiceSummary
-from lbsync.app.waits import Waiting, waiting
+from lbsync.app.status_report import handover_times
+from lbsync.app.waits import ways_out
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.decide.explain import explain, explain_standing, remedy
+from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.handover.mark import Phase
 from lbsync.diagnose.remedies import FAILING_REMEDY, way_back
+
+if TYPE_CHECKING:
+    from lbsync.engine.handover.inventory import InHandover
 
 
 class Membership(Struct, frozen=True, kw_only=True):
@@ -29,8 +37,12 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     message: str
     cordoned: bool
     services: list[Membership]
-    handovers: list[Waiting] | None
+    times: dict[str, BalancerTimes]
+    """By Service, for those that handover protects, whoever keeps their load balancers."""
+    handovers: "list[InHandover] | None"
     """What its drain waits for, the longest wait first. None if that could not be read."""
+    remedies: list[str]
+    """For the first of those."""
     notes: list[str]
 
 
@@ -38,13 +50,16 @@ def node_report(loaded: Loaded, name: str) -> NodeReport:
     rules, node = loaded.cluster.rules, loaded.cluster.nodes.by_name[name]
     held = [each for each in loaded.handovers.held() if each.node == name] if loaded.handovers else []
     held.sort(key=lambda each: (each.kind != "Pod", each.phase is not Phase.WAIT, each.since))
+    ours = [each for each in loaded.summaries if is_reported_on(each.service, loaded.settings.scope)]
     return NodeReport(
         node=name,
         reason=rules.standing(node),
         message=explain_standing(rules, node),
         cordoned=node.cordoned,
-        services=[_membership(summary, name) for summary in loaded.summaries],
-        handovers=[waiting(each) for each in held] if loaded.handovers else None,
+        services=[_membership(summary, name) for summary in ours],
+        times=handover_times(loaded),
+        handovers=held if loaded.handovers else None,
+        remedies=ways_out(held[0], cordoned=node.cordoned) if held else [],
         notes=loaded.notes
         + [f"{summary.service.key}: {summary.failure}" for summary in loaded.summaries if summary.failure],
     )

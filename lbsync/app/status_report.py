@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from lbsync.app.published.document import PoolStatus
 from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import Member, ServiceSummary
 from lbsync.app.snapshot import Snapshot
-from lbsync.app.waits import Waiting, waiting
+from lbsync.app.waits import what_it_waits_for
 from lbsync.core.decide.explain import explain
 from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.model.events import EventReason
@@ -22,8 +22,11 @@ from lbsync.core.plan.warnings import no_healthy_backends
 from lbsync.diagnose.handover import Outlook
 from lbsync.diagnose.remedies import FAILING_REMEDY
 from lbsync.kube.resources.leases import Lease
-from lbsync.util.durations import format_moment
+from lbsync.util.durations import format_duration, format_moment
 from lbsync.util.phrases import join_first
+
+if TYPE_CHECKING:
+    from lbsync.engine.handover.inventory import InHandover
 
 _NOT_REPORTED = Condition(
     SYNCED,
@@ -98,7 +101,7 @@ def status_report(loaded: Loaded) -> StatusReport:
             f"No load balancer was read for {join_first(unread)}. If one exists, give this command the "
             "controller's settings, such as --allow-attach."
         )
-    held = [waiting(each) for each in loaded.handovers.held()] if loaded.handovers else []
+    held = loaded.handovers.held() if loaded.handovers else []
     handovers, times = _by_service(held, loaded.snapshot), handover_times(loaded)
     owned = {each.service.key for each in ours}
     statuses = [
@@ -112,6 +115,11 @@ def status_report(loaded: Loaded) -> StatusReport:
         [_note(each) for each in held if each.kind == "Node"],
         notes,
     )
+
+
+def describe_times(times: BalancerTimes) -> str:
+    notice, start = format_duration(times.notice), format_duration(times.start)
+    return f"Handover's notice time is {notice} and its start time {start}, from {times.source}."
 
 
 def handover_times(loaded: Loaded) -> dict[str, BalancerTimes]:
@@ -192,7 +200,7 @@ def _leader(lease: Lease) -> Leader:
     return Leader(lease.key, lease.holder or None, lease.is_held(time.time()), since)
 
 
-def _by_service(held: Sequence[Waiting], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
+def _by_service(held: Sequence["InHandover"], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
     pods = {each.name: each for each in held if each.kind == "Pod"}
     found: dict[str, dict[str, NodeNote]] = defaultdict(dict)
     for piece in snapshot.slices if pods else ():
@@ -202,6 +210,9 @@ def _by_service(held: Sequence[Waiting], snapshot: Snapshot) -> dict[str, list[N
     return {key: list(notes.values()) for key, notes in found.items()}
 
 
-def _note(held: Waiting) -> NodeNote:
-    message = f"{held.sentence} It began at {held.since}, and is held until {held.deadline} at most."
+def _note(held: "InHandover") -> NodeNote:
+    times = (
+        f"It began at {format_moment(held.since)}, and is held until {format_moment(held.deadline)} at most."
+    )
+    message = f"{what_it_waits_for(held)} {times}"
     return NodeNote(held.node, "handover", held.phase.title(), message)

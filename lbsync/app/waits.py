@@ -3,10 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from lbsync.core.handover.mark import Cause, Phase
-from lbsync.util.durations import format_moment
 
 if TYPE_CHECKING:
     from lbsync.engine.handover.inventory import InHandover
@@ -16,41 +13,12 @@ _DESCRIBABLE = re.compile(
 )
 
 
-class Waiting(Struct, frozen=True, kw_only=True):
-    kind: str
-    name: str
-    node: str
-    cause: Cause
-    phase: Phase
-    waiting_for: str
-    obstacle: str
-    since: str
-    deadline: str
-    """When it is let go, whatever it waits for."""
-    remedies: list[str]
-
-    @property
-    def sentence(self) -> str:
-        what = f"The {self.cause} of pod {self.name}" if self.kind == "Pod" else "The drain of the node"
-        return f"{what} is waiting for {self.waiting_for or 'its next step'}."
+def what_it_waits_for(held: "InHandover") -> str:
+    what = f"The {held.cause} of pod {held.name}" if held.kind == "Pod" else "The drain of the node"
+    return f"{what} is waiting for {held.waiting_for or 'its next step'}."
 
 
-def waiting(held: "InHandover") -> Waiting:
-    return Waiting(
-        kind=held.kind,
-        name=held.name,
-        node=held.node,
-        cause=held.cause,
-        phase=held.phase,
-        waiting_for=held.waiting_for,
-        obstacle=held.obstacle,
-        since=format_moment(held.since),
-        deadline=format_moment(held.deadline),
-        remedies=_remedies(held),
-    )
-
-
-def _remedies(held: "InHandover") -> list[str]:
+def ways_out(held: "InHandover", *, cordoned: bool) -> list[str]:
     """Only the first phase can be stuck. A tenant can write any mark, so its text is checked."""
     if held.kind != "Pod" or held.phase is not Phase.WAIT:
         return []
@@ -58,7 +26,7 @@ def _remedies(held: "InHandover") -> list[str]:
     found = []
     if _DESCRIBABLE.fullmatch(held.obstacle):
         found.append(f"Mend what is in the way: kubectl -n {namespace} describe {held.obstacle}")
-    return [
-        *found,
-        f"To let the pod go now, which can lose requests: kubectl -n {namespace} delete pod {name}",
-    ]
+    if cordoned and held.cause is Cause.EVICTION:
+        found.append(f"To call the drain off, stop it and run: kubectl uncordon {held.node}")
+    found.append(f"To let the pod go now, which can lose requests: kubectl -n {namespace} delete pod {name}")
+    return found

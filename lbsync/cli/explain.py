@@ -10,7 +10,7 @@ from lbsync.app.node_report import node_report
 from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import ServiceSummary
 from lbsync.app.snapshot import Snapshot
-from lbsync.app.status_report import handover_times
+from lbsync.app.status_report import describe_times, handover_times
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
 from lbsync.cli.choosing import find_services
 from lbsync.cli.explain_node import print_node
@@ -30,7 +30,6 @@ from lbsync.core.decide import explain as sentences
 from lbsync.core.decide.decision import Verdict
 from lbsync.core.model.annotations import read_options
 from lbsync.settings.groups import Settings
-from lbsync.util.durations import format_duration
 from lbsync.util.phrases import plural
 
 
@@ -42,9 +41,13 @@ def explain(settings: Settings, key: str, namespace: str | None, show_all: bool,
 
     def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
         if _names_a_node(key, snapshot):
-            snapshot.node_name(key)
+            name = snapshot.node_name(key)
+            hosted = {each.service for each in snapshot.slices if any(e.node == name for e in each.endpoints)}
             services = [
-                each for each in snapshot.services_in(namespace) if is_reported_on(each, settings.scope)
+                each
+                for each in snapshot.services_in(namespace)
+                if is_reported_on(each, settings.scope)
+                or (each.key in hosted and snapshot.has_handover(each))
             ]
         else:
             services = find_services(snapshot, [key], namespace)
@@ -92,9 +95,8 @@ def _explain_service(loaded: Loaded, show_all: bool) -> None:
     else:
         _print(summary, verdicts, messages, show_all)
         if times:
-            notice, start = format_duration(times.notice), format_duration(times.start)
             print()
-            print_text(f"Handover's notice time is {notice} and its start time {start}, from {times.source}.")
+            print_text(describe_times(times))
         if not settings.scope.serves(service, read_options(service.annotations)):
             note("Note: lbsync does not look after this Service; this is what it would decide.")
     for warning in summary.warnings():

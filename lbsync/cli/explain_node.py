@@ -2,17 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from datetime import datetime
 
 from lbsync.app.node_report import Membership, NodeReport
-from lbsync.app.waits import Waiting
+from lbsync.app.status_report import describe_times
+from lbsync.app.waits import what_it_waits_for
 from lbsync.cli.output import print_advice, print_folded, print_table, print_text
-from lbsync.core.handover.mark import Cause
 from lbsync.util.durations import format_age
 from lbsync.util.phrases import join_first, plural
 
 _MOST_ROWS = 3
-_MOST_WAITS = 2
+_MOST_LINES = 2
 _MEMBER = {True: "yes", False: "no", None: "unknown"}
 
 
@@ -20,18 +19,13 @@ def print_node(report: NodeReport, *, show_all: bool) -> None:
     """It fits one screen unless `show_all` is set."""
     print_text(f"Node {report.node} is {report.reason}: {report.message}")
     remedies = _print_services(report.services, show_all) if report.services else []
-    if report.handovers or report.cordoned or remedies:
+    for lines in filter(None, (_times(report, show_all), _waits(report, show_all))):
         print()
-    if report.handovers:
-        _print_waits(report.handovers, show_all)
-        stuck = report.handovers[0]
-        remedies = list(stuck.remedies) or remedies
-        if stuck.remedies and report.cordoned and stuck.cause is Cause.EVICTION:
-            remedies.insert(-1, f"To call the drain off, stop it and run: kubectl uncordon {report.node}")
-    elif report.handovers is not None and report.cordoned:
-        print_text(f"Handover holds nothing on it. If its drain waits, run: lbsync preflight {report.node}")
+        for line in lines:
+            print_text(line)
+    remedies = report.remedies or remedies
     if remedies:
-        print("Way out:")
+        print("\nWay out:")
     for remedy in remedies:
         print_advice(remedy, "  ")
 
@@ -52,10 +46,24 @@ def _print_services(services: Sequence[Membership], show_all: bool) -> list[str]
     return list(dict.fromkeys(remedy for (_, _, remedy), _ in shown if remedy))
 
 
-def _print_waits(waits: Sequence[Waiting], show_all: bool) -> None:
-    shown = waits if show_all else waits[:_MOST_WAITS]
-    for each in shown:
-        left = format_age(datetime.fromisoformat(each.deadline).timestamp() - time.time())
-        print_text(f"{each.sentence} It is let go in {left} at most.")
-    if rest := len(waits) - len(shown):
-        print_folded(f"It has {plural(rest, 'more handover')}")
+def _times(report: NodeReport, show_all: bool) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for key, times in report.times.items():
+        alike.setdefault(describe_times(times), []).append(key)
+    return _first([f"{join_first(keys, 1)}: {sentence}" for sentence, keys in alike.items()], show_all)
+
+
+def _waits(report: NodeReport, show_all: bool) -> list[str]:
+    if report.handovers == [] and report.cordoned:
+        return [f"Handover holds nothing on it. If its drain waits, run: lbsync preflight {report.node}"]
+    waits = [
+        f"{what_it_waits_for(each)} It is let go in {format_age(each.deadline - time.time())} at most."
+        for each in report.handovers or ()
+    ]
+    return _first(waits, show_all)
+
+
+def _first(lines: list[str], show_all: bool) -> list[str]:
+    if show_all or len(lines) <= _MOST_LINES:
+        return lines
+    return [*lines[: _MOST_LINES - 1], f"There are {len(lines) - _MOST_LINES + 1} more; --all lists them."]

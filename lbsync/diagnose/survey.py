@@ -55,8 +55,6 @@ class Survey(Struct, kw_only=True):
     namespaces: dict[str, Namespace] = {}
     sentinels: Sequence[Pod] | None = None
     """None if nodes are not held, or that is not known."""
-    set_up_problems: list[str] = []
-    """What handover lacks in every namespace, each as a clause."""
     unchecked: list[str] = []
     """What could not be read and why, each as a sentence."""
 

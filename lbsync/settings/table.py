@@ -161,7 +161,7 @@ HANDOVER_FILES = Group("Handover set-up", (
 ELECTION = Group("Leader election", (
     _switch("leader-elect", "Write only while holding the Lease.", "true"),
     Setting("leader-elect-namespace", "NAMESPACE", values.namespace, None,
-            "Where the Lease lives. Without it, the pod's own namespace, else kube-system."),
+            "Where the Lease lives. Without it, run takes its pod's, else kube-system; others search."),
     _period("leader-elect-lease-duration", _ELECTION.lease_duration,
             "How long a standby waits for a silent leader."),
     _period("leader-elect-renew-deadline", _ELECTION.renew_deadline,

@@ -435,7 +435,7 @@ def test_pod_timing(doctor, items, patched):
 @pytest.mark.parametrize("hooks", [[["kong", "quit"]], [["sh", "-c", "sleep 60; stop"]], [30, ["drain"]]])
 def test_a_hook_that_cannot_be_read_is_unknown(doctor, hooks):
     report = doctor(*LOCAL, two(pod=hooked(*hooks)))
-    assert not report["findings"] and "cannot tell whether their preStop hooks" in report["unchecked"][0]
+    assert not report["findings"] and "preStop hooks of Deployment/default/web" in report["unchecked"][0]
 
 
 def test_the_pods_of_a_bare_replica_set_are_judged_as_the_controller_would(doctor):

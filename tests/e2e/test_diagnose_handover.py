@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -77,9 +78,7 @@ async def test_the_predictions_come_true(site):
 
     forecast, found, status = await asyncio.gather(
         ask(site, "preflight", *(app.node for app in apps.values())),
-        findings(
-            site, "no-replacement", "handover-refused", "handover-webhook", "handover-set-up", "pod-timing"
-        ),
+        findings(site, "no-replacement", "handover-refused", "handover-webhook", "pod-timing"),
         ask(site, "status"),
     )
     assert not any(await asyncio.gather(*(app.mark() for app in apps.values())))
@@ -95,6 +94,9 @@ async def test_the_predictions_come_true(site):
     shown = {each["namespace"]: (each["reason"], each["handover"]) for each in status["services"]}
     reason, times = shown[apps["another controller's"].namespace]
     assert (reason, times["notice"], times["source"]) == ("HandoverOnly", 0.3, "its annotations")
+    theirs = apps["another controller's"]
+    hosted = await ask(site, "explain", f"node/{list(theirs.first.values())[1]}", "-n", theirs.namespace)
+    assert (hosted["services"], hosted["times"]) == ([], {f"{theirs.namespace}/web": times})
     reason, times = shown[apps["lone"].namespace]
     assert (reason, times["notice"], times["source"]) == ("Synced", 1, "the provider")
 
@@ -117,28 +119,26 @@ async def test_what_they_say_follows_the_set_up(bare_site):
         report = await ask(site, "preflight", app.node, "-n", app.namespace, **options)
         return report["services"][0]["risk"], " ".join(report["unchecked"])
 
-    async def lacks():
-        found = await findings(site, "handover-set-up")
-        return found and found["Cluster"]["message"]
+    async def problem():
+        return (await findings(site, "handover-webhook"))[f"Namespace/{app.namespace}"]["message"]
 
     site = bare_site
     few = [(verbs, what) for verbs, what in rights(*Need) if (verbs, what) != ("get patch", "endpointslices")]
-    await site.run(kubeconfig=await site.account("no-slices", *few))
+    await site.run(kubeconfig=await site.account("no-slices", *few), says="lbsync handover:")
     app = await site.app()
-    assert "no right to patch endpointslices" in await eventually(lacks)
+    assert re.search("missing permission to .* endpointslices", await problem())
 
     blind = await risk(kubeconfig=await site.account("blind", *rights()))
     assert blind[0] == "outage" and f"Pods in {app.namespace}: missing permission to list pods." in blind[1]
 
-    await site.stop()
+    await site.run()
     await site.cluster.delete("MutatingWebhookConfiguration", NAMES.configuration)
-    found = (await ask(site, "doctor"))["findings"]
-    said = {(each["object"], each["check"]): each["message"] for each in found}
-    assert "no answer" in said[f"Namespace/{app.namespace}", "handover-webhook"]
-    assert (f"Namespace/{SENTINELS}", "handover-webhook") in said
-    assert any("there is no MutatingWebhookConfiguration" in each["message"] for each in found)
-    assert (await risk())[0] == "outage"
+    await eventually(lambda: findings(site, "handover-webhook"))
+    assert "webhook for EndpointSlices" in await problem()
 
-    await site.cluster.delete("ValidatingWebhookConfiguration", NAMES.configuration)
+    await site.stop()
     found = await findings(site, "handover-webhook")
-    assert "there is no ValidatingWebhookConfiguration" in found[f"Namespace/{app.namespace}"]["message"]
+    assert "no answer" in found[f"Namespace/{app.namespace}"]["message"] and f"Namespace/{SENTINELS}" in found
+    assert (await risk())[0] == "outage"
+    await site.cluster.delete("ValidatingWebhookConfiguration", NAMES.configuration)
+    assert "there is no ValidatingWebhookConfiguration" in await problem()

@@ -18,6 +18,7 @@ from tests.lab.command import LBSYNC
 from tests.lab.objects import CLASS, EXCLUDE, endpoint_slice, nodes, service
 from tests.lab.processes import Process, becomes, eventually
 
+EXEC = "client.authentication.k8s.io/v1"
 ELECTED = "--leader-elect", "--leader-elect-namespace=default"
 
 
@@ -262,3 +263,15 @@ async def test_a_node_that_a_handover_has_taken_out_is_no_backend(cluster):
     await cluster.create(*nodes("ab"), service("web", "Local"), endpoint_slice("web", "a", "b"))
     await held_pod(cluster, "web-1-0", Phase.DRAIN, drains=("web",))
     assert "a no Handover" in (await command_as(cluster.kubeconfig)("explain", "default/web")).text
+
+
+async def test_a_command_runs_the_credential_plugin_once(cluster, tmp_path):
+    reply = {"apiVersion": EXEC, "kind": "ExecCredential", "status": {"token": cluster.plane.token}}
+    script = f"echo ran >> {tmp_path}/runs; echo '{json.dumps(reply)}'"
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    plugin = {"apiVersion": EXEC, "command": "sh", "args": ["-c", script], "interactiveMode": "Never"}
+    config["users"][0]["user"] = {"exec": plugin}
+    (path := cluster.kubeconfig.with_name("with-plugin")).write_text(yaml.safe_dump(config))
+    await cluster.create(*nodes("ab"), service("web", "Local"), endpoint_slice("web", "a", "b"))
+    await command_as(path)("doctor", "--provider=mock")
+    assert (tmp_path / "runs").read_text() == "ran\n"

@@ -70,7 +70,7 @@ async def test_the_ways_out_of_a_pool_and_back(cluster, ask, follow):
     await follow(await ask("explain", "node/b"), "label")
     assert await is_a_backend("b")
 
-    await follow(await ask("doctor"), "label")
+    await follow(await ask("doctor"), "label nodes")
     assert EXCLUDE not in (await cluster.get("Node", "d"))["metadata"].get("labels", {})
 
 

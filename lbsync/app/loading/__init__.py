@@ -78,7 +78,8 @@ class Loader:
         settings, notes = controller.settings, list(controller.notes)
         snapshot = await source.snapshot(progress)
         if settings.handover.address:
-            snapshot.opted_in = set(await source.opted_in(notes))
+            labelled = set(await source.opted_in(notes))
+            snapshot.opted_in = labelled.intersection(settings.handover.namespaces or labelled)
         wanted = choose(settings, snapshot)
         handovers = await source.handovers(settings, notes)
 
@@ -97,7 +98,6 @@ class Loader:
             services=snapshot.services,
             own_times=session.times if session else controller.times,
             sentinels=handovers.sentinels if handovers and settings.handover.hold_nodes else None,
-            set_up_problems=controller.problems(),
             members={each.service.key: each.decision.members for each in summaries if each.pool},
             failing={each.service.key: each.failing for each in summaries},
             none_healthy={each.service.key for each in summaries if each.none_healthy},

@@ -32,10 +32,6 @@ class Controller(Struct, frozen=True):
         start, notice, stop = (self.published.times[name] for name in TIMES)
         return BalancerTimes(start=start, notice=notice, stop=stop, source="the provider")
 
-    def problems(self) -> list[str]:
-        missing = self.current.missing_rights if self.current else ()
-        return [f"the controller has no right to {', '.join(missing)}"] if missing else []
-
 
 def unheard(settings: Settings, why: str) -> Controller:
     consequence = "So this goes by its own flags and the defaults." if settings.provider else _GOING_WITHOUT

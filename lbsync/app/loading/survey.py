@@ -28,10 +28,7 @@ def _names_of(kind: str, group_path: str) -> Resource[str]:
 
 
 _NAMESPACES = _names_of("Namespace", "/api/v1")
-_POD_WEBHOOKS, _SLICE_WEBHOOKS = (
-    _names_of(f"{kind}WebhookConfiguration", "/apis/admissionregistration.k8s.io/v1")
-    for kind in ("Validating", "Mutating")
-)
+_WEBHOOKS = _names_of("ValidatingWebhookConfiguration", "/apis/admissionregistration.k8s.io/v1")
 
 
 async def opted_in(api: ApiReader) -> list[str]:
@@ -84,15 +81,12 @@ class Surveyor:
     async def _read_set_up(self) -> None:
         survey = self._survey
         name = HandoverNames(survey.scope.class_name).configuration
-        if not await get_one(self._api, _POD_WEBHOOKS, name):
+        if not await get_one(self._api, _WEBHOOKS, name):
             for namespace in self._opted_in().values():
-                namespace.webhook_problem = f"there is no {_POD_WEBHOOKS.kind} {name}"
+                namespace.webhook_problem = f"there is no {_WEBHOOKS.kind} {name}"
             return
         for each in await opted_in(self._api) if self._wanted.every_opt_in else ():
             survey.namespaces.setdefault(each, Namespace()).opted_in = True
-        if not await get_one(self._api, _SLICE_WEBHOOKS, name):
-            lack = f"there is no {_SLICE_WEBHOOKS.kind} {name}, so no pod can be shown as terminating"
-            survey.set_up_problems.append(lack)
 
     async def _probe(self, name: str, namespace: Namespace, progress: Progress) -> None:
         async with self._slots:
@@ -101,7 +95,9 @@ class Surveyor:
             with self._noting("Whether handover works", name):
                 namespace.webhook_problem = await webhook_problem(self._writer, name)
                 namespace.opted_in = True
-            with self._noting("Whether a policy keeps pods from being held", name):
+            with self._noting(
+                "Whether a policy keeps pods from being held", name, "that takes the right to evict"
+            ):
                 for pod in self._samples(name, namespace) if name in self._opted_in() else ():
                     if problem := await webhook_problem(self._writer, name, pod.name):
                         namespace.refusals[owner_of(pod)] = problem
@@ -124,9 +120,9 @@ class Surveyor:
         )
 
     @contextmanager
-    def _noting(self, what: str, namespace: str = "") -> Iterator[None]:
+    def _noting(self, what: str, namespace: str = "", if_forbidden: str = "") -> Iterator[None]:
         try:
             yield
         except ApiError as error:  # the server's own words name the namespace, and would repeat for each
-            why = str(error).partition(":")[0] if error.status == 403 else str(error)
+            why = (if_forbidden or str(error).partition(":")[0]) if error.status == 403 else str(error)
             self._failures.setdefault((what, why), set()).add(namespace)

@@ -55,8 +55,6 @@ class Published(Part, frozen=True, kw_only=True):
     pools: dict[str, PoolStatus] = {}
     """By Service."""
     node_sets: tuple[NodeSet, ...] = ()
-    missing_rights: tuple[str, ...] = ()
-    """What handover needs, and the controller may not do."""
     left_out: int = 0
     """The Services for which there was no room."""
 

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from contextlib import suppress
 from typing import NoReturn
 
 import structlog
@@ -11,7 +10,6 @@ from msgspec.structs import replace
 
 from lbsync.app.published.config_map import write_config_map
 from lbsync.app.published.document import HEARTBEAT, TIMES, VERSION, NodeSet, Published, encode
-from lbsync.app.published.missing_rights import missing_rights
 from lbsync.app.published.pools import node_set, pool_status
 from lbsync.engine.wiring import Engine
 from lbsync.kube.access import ApiError
@@ -31,13 +29,8 @@ async def publish(api: ApiWriter, settings: Settings, engine: Engine | None) -> 
     namespace, name = settings.own_namespace or own_namespace(), settings.scope.names.lease
     clock = asyncio.get_running_loop().time
     written, written_at, problem, size = None, -math.inf, "", 0
-    missing, reviewed_at = tuple[str, ...](), -math.inf
     while True:
-        if settings.handover.address and clock() >= reviewed_at + HEARTBEAT:
-            reviewed_at = clock()
-            with suppress(ApiError):
-                missing = await missing_rights(api, settings.handover.namespaces)
-        document = replace(await describe(settings, engine), missing_rights=missing)
+        document = await describe(settings, engine)
         if (content := _timeless(document)) != written or clock() >= written_at + HEARTBEAT:
             size = len(encoded := encode(document))
             try:

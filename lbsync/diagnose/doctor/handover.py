@@ -12,16 +12,14 @@ from lbsync.diagnose.survey import Survey
 
 def check_set_up(survey: Survey) -> Iterator[Finding]:
     fix = (
-        "Check that the controller runs with handover on, that the API server can reach it, and that its "
-        f"certificate and token are current. Or remove the namespace's label {OPT_IN_LABEL}."
+        "Check that the controller runs with handover on and has its rights, that the API server can reach "
+        "both webhooks, and that the certificate and token are current. "
+        f"Or remove the namespace's label {OPT_IN_LABEL}."
     )
     for name, namespace in survey.namespaces.items():
         if namespace.webhook_problem:
-            message = f"It has opted in to handover, but {namespace.webhook_problem}. So no pod is held."
+            message = f"It has opted in to handover, but {namespace.webhook_problem}. So requests can fail."
             yield Finding("handover-webhook", "error", f"Namespace/{name}", message, fix)
-    for problem in survey.set_up_problems:
-        fix = "Upgrade the chart, or apply again what lbsync handover-setup prints."
-        yield Finding("handover-set-up", "error", "Cluster", f"A handover can lose requests: {problem}.", fix)
 
 
 def check_sentinels(decisions: Sequence[Decision], survey: Survey) -> Iterator[Finding]:

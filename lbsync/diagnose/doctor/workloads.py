@@ -37,7 +37,8 @@ class _Served(Struct):
 
 def check_workloads(services: Sequence[Service], outlook: Outlook, report: Report) -> None:
     served: dict[tuple[str, str, str], _Served] = {}
-    unknown = []
+    unknown: list[str] = []
+    unreadable: list[str] = []
     for service in services:
         if outlook.view(service).endpoints and (caveat := outlook.caveat(service)):
             problem, _, remedy = caveat.partition(". ")
@@ -49,7 +50,12 @@ def check_workloads(services: Sequence[Service], outlook: Outlook, report: Repor
         if not found and (service.local or outlook.view(service).endpoints):
             unknown.append(service.key)
     for each in served.values():
-        report.findings.extend(_check_workload(each, outlook, report))
+        report.findings.extend(_check_workload(each, outlook, unreadable))
+    if unreadable:
+        why = "lbsync can judge only a plain sleep"
+        report.unchecked.append(
+            f"Whether the preStop hooks of {join_first(unreadable)} wait long enough: {why}."
+        )
     if unknown:
         report.unchecked.append(f"Drains and rollouts behind {join_first(unknown)}: no workload was found.")
 
@@ -64,7 +70,7 @@ def _workloads_behind(service: Service, outlook: Outlook) -> Iterator[tuple[tupl
             yield workload.key, _Served(workload, pod, [])
 
 
-def _check_workload(served: _Served, outlook: Outlook, report: Report) -> Iterator[Finding]:
+def _check_workload(served: _Served, outlook: Outlook, unreadable: list[str]) -> Iterator[Finding]:
     keys, first = join_first([each.key for each in served.services], 3), served.services[0]
     if served.pod:
         if refusal := outlook.survey.namespace_of(first).refusals.get(owner_of(served.pod)):
@@ -78,7 +84,7 @@ def _check_workload(served: _Served, outlook: Outlook, report: Report) -> Iterat
             return
     unheld = [each for each in served.services if not outlook.has_handover(each)]
     if unheld and (pod := served.workload.template or served.pod):
-        yield from _check_timing(served, pod, unheld, outlook, report)
+        yield from _check_timing(served, pod, unheld, outlook, unreadable)
 
 
 def _why_a_gap(requests: Sequence[Held]) -> str:
@@ -96,7 +102,7 @@ def _why_a_gap(requests: Sequence[Held]) -> str:
 
 
 def _check_timing(
-    served: _Served, pod: Pod, services: Sequence[Service], outlook: Outlook, report: Report
+    served: _Served, pod: Pod, services: Sequence[Service], outlook: Outlook, unreadable: list[str]
 ) -> Iterator[Finding]:
     workload, slowest = served.workload, max(services, key=lambda each: seconds_to_serve_on(each, outlook))
     views = [outlook.view(each) for each in services]
@@ -104,7 +110,7 @@ def _check_timing(
     sentences, spec = [], dict[str, Any]()
     exposed = exposure(pod, slowest, outlook)
     if exposed and not exposed.known:
-        report.unchecked.append(f"{served.name}: {exposed.sentence}")
+        unreadable.append(served.name)
     elif exposed:
         sentences.append(exposed.sentence)
         spec["template"] = _with_sleep(pod, seconds_to_serve_on(slowest, outlook))

@@ -105,8 +105,6 @@ class Eviction:
             yield Exposure(f"Requests can fail whatever its pods do. {caveat}")
         if not self.is_held:
             yield from self._of_unheld_pods()
-        elif problems := self._outlook.survey.set_up_problems:
-            yield Exposure(f"Requests can fail in spite of handover, because {problems[0]}.")
         elif not self._all_known:
             yield Exposure(
                 "Its pods are not known, so they may be a DaemonSet's, which no drain evicts.", False

@@ -71,7 +71,7 @@ def _every_endpoint_goes(eviction: Eviction, total: int, *, has_spare: bool) -> 
     if has_spare and (most := eviction.most_at_once()) and most < total:
         risk = Risk.DEGRADED if most * 2 > total else Risk.NONE
         return risk, f"{share}, but a PodDisruptionBudget lets only {most} go at a time."
-    unhelped = f"Handover does not help, because {why}. " if eviction.handover else ""
+    unhelped = f"Handover does not help: {why}. " if eviction.handover else ""
     would_help = ", or turn on handover" if eviction.could_surge and not eviction.handover else ""
     advice = f"First add a replica on another node{would_help}." if has_spare else "First add a node."
     return Risk.OUTAGE, f"{share}, so it is down until a replacement is ready. {unhelped}{advice}"
