@@ -49,7 +49,7 @@ async def test_it_removes_only_its_own_and_keeps_the_load_balancers(cluster, run
     await becomes(lambda: condition(cluster, "refused", "Synced"), "False")
     shown = (await ask("status", "default/web")).text
     assert (
-        "default/web a handover Replace: The eviction of pod default/web-1-0 is waiting for a replacement"
+        "default/web a handover Wait: The eviction of pod default/web-1-0 is waiting for a replacement"
         in shown
     )
 
@@ -110,11 +110,11 @@ async def test_a_leader_with_a_slow_clock_is_still_alive(cluster):
     assert await cluster.get("Lease", NAMES.lease) is None
 
 
-async def test_the_helm_hook_needs_only_pods(cluster):
+async def test_the_helm_hook_needs_no_right_on_services(cluster):
     await cluster.create(service("web"))
     await cluster.patch("Service", "web", {"metadata": {"finalizers": [NAMES.owned]}})
     await held_pod(cluster, "held")
-    token = await cluster.account("hook", ("list get patch", "pods"), ("get", "configmaps"))
+    token = await cluster.account("hook", ("list get patch", "pods endpointslices"), ("get", "configmaps"))
     ask = command_as(cluster.plane.write_kubeconfig("hook", token=token))
     await ask("uninstall", "--handover-only", "--sentinel-namespace=default")
     metadata = (await cluster.get("Pod", "held"))["metadata"]
