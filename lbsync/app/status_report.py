@@ -12,7 +12,6 @@ from lbsync.app.loading import Loaded
 from lbsync.app.published.document import PoolStatus
 from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import Member, ServiceSummary
-from lbsync.app.snapshot import Snapshot
 from lbsync.app.waits import what_it_waits_for
 from lbsync.core.decide.explain import explain
 from lbsync.core.handover.balancers import BalancerTimes
@@ -102,7 +101,7 @@ def status_report(loaded: Loaded) -> StatusReport:
             "controller's settings, such as --allow-attach."
         )
     held = loaded.handovers.held() if loaded.handovers else []
-    handovers, times = _by_service(held, loaded.snapshot), handover_times(loaded)
+    handovers, times = handovers_by_service(loaded), handover_times(loaded)
     owned = {each.service.key for each in ours}
     statuses = [
         _service_status(each, key in owned, times.get(key), handovers.get(key, ()))
@@ -200,10 +199,14 @@ def _leader(lease: Lease) -> Leader:
     return Leader(lease.key, lease.holder or None, lease.is_held(time.time()), since)
 
 
-def _by_service(held: Sequence["InHandover"], snapshot: Snapshot) -> dict[str, list[NodeNote]]:
-    pods = {each.name: each for each in held if each.kind == "Pod"}
+def handovers_by_service(loaded: Loaded) -> dict[str, list[NodeNote]]:
+    pods = {
+        each.name: each
+        for each in (loaded.handovers.held() if loaded.handovers else ())
+        if each.kind == "Pod"
+    }
     found: dict[str, dict[str, NodeNote]] = defaultdict(dict)
-    for piece in snapshot.slices if pods else ():
+    for piece in loaded.snapshot.slices if pods else ():
         for endpoint in piece.endpoints:
             if pod := pods.get(f"{piece.service.partition('/')[0]}/{endpoint.pod}"):
                 found[piece.service][pod.name] = _note(pod)

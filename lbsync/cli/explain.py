@@ -10,7 +10,7 @@ from lbsync.app.node_report import node_report
 from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import ServiceSummary
 from lbsync.app.snapshot import Snapshot
-from lbsync.app.status_report import describe_times, handover_times
+from lbsync.app.status_report import describe_times, handover_times, handovers_by_service
 from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
 from lbsync.cli.choosing import find_services
 from lbsync.cli.explain_node import print_node
@@ -97,6 +97,8 @@ def _explain_service(loaded: Loaded, show_all: bool) -> None:
         if times:
             print()
             print_text(describe_times(times))
+        for held in handovers_by_service(loaded).get(service.key, ()):
+            print_text(held.message)
         if not settings.scope.serves(service, read_options(service.annotations)):
             note("Note: lbsync does not look after this Service; this is what it would decide.")
     for warning in summary.warnings():

@@ -80,7 +80,7 @@ def _verdict(forecasts: Sequence[Forecast], nodes: str, *, all_checked: bool) ->
     if at_risk := counts[Risk.OUTAGE] + counts[Risk.DEGRADED]:
         return f"Not safe: draining {nodes} puts {at_risk} of {total} at risk."
     if counts[Risk.BLOCKED]:
-        return f"Blocked: the drain of {nodes} would wait for a PodDisruptionBudget."
+        return f"Blocked: the drain of {nodes} would wait."
     if counts[Risk.UNKNOWN]:
         return f"Cannot tell: {counts[Risk.UNKNOWN]} of {total} could not be judged for a drain of {nodes}."
     verdict = "Safe" if all_checked else "No risk in what was checked"

@@ -42,15 +42,8 @@ async def held_pod(cluster, name, phase=Phase.WAIT, **fields):
     pod = await cluster.create({"kind": "Pod", "metadata": {"name": name}, "spec": spec})
     now, key = time.time(), HandoverNames(CLASS).mark
     times = {"since": now, "asked": now, "deadline": now + 600}
-    mark = Mark(
-        version=2,
-        uid=pod["metadata"]["uid"],
-        cause=Cause.EVICTION,
-        phase=phase,
-        waiting_for="a replacement",
-        **times,
-        **fields,
-    )
+    fields = times | {"waiting_for": "a replacement"} | fields
+    mark = Mark(version=2, uid=pod["metadata"]["uid"], cause=Cause.EVICTION, phase=phase, **fields)
     marks = {"labels": {key: "true"}, "annotations": {key: msgspec.json.encode(mark).decode()}}
     await cluster.patch("Pod", name, {"metadata": marks})
 

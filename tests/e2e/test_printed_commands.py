@@ -3,6 +3,7 @@
 import asyncio
 import io
 import re
+import time
 from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
@@ -86,6 +87,14 @@ async def test_the_ways_out_of_a_stuck_drain(cluster, ask, follow):
     await paste(f"{delete} --wait=false", cluster.kubeconfig)  # no kubelet ends it here
     shown = await ask("explain", "node/a")
     assert "web-1-0" not in shown and "pod default/forged" in shown and "pwned" not in shown
+
+
+async def test_every_command_names_the_replacement_that_a_drain_waits_for(cluster, ask):
+    await cluster.create(*nodes("a", cordoned=True), *nodes("b"), web(), endpoint_slice("web", "a", "b"))
+    waiting_for = "pod web-new (ImagePullBackOff) to be ready"
+    await held_pod(cluster, "web-1-0", waiting_for=waiting_for, since=time.time() - 60)
+    for command in ("status", "explain node/a", "explain default/web", "preflight a", "doctor"):
+        assert waiting_for in " ".join((await ask(*command.split())).split()), command
 
 
 async def test_the_dumps_that_it_asks_for_are_enough(cluster, ask, follow, tmp_path):

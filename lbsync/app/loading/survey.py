@@ -43,6 +43,7 @@ class Surveyor:
         self._writer = writer
         self._survey = survey
         self._wanted = wanted
+        self._names = HandoverNames(survey.scope.class_name)
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._failures: dict[tuple[str, str], set[str]] = {}
 
@@ -70,7 +71,8 @@ class Surveyor:
                     workloads, _ = await list_all(api, workloads_in(name, kind))
                     namespace.workloads |= {each.key: each for each in workloads}
             with self._noting("Pods", name):
-                namespace.pods = {pod.name: pod for pod in (await list_all(api, pods_in(name, "")))[0]}
+                pods, _ = await list_all(api, pods_in(name, self._names.mark))
+                namespace.pods = {pod.name: pod for pod in pods}
             with self._noting("PodDisruptionBudgets", name):
                 namespace.budgets, _ = await list_all(api, budgets_in(name))
             with self._noting("Whether two pods can share a volume", name):
@@ -80,7 +82,7 @@ class Surveyor:
 
     async def _read_set_up(self) -> None:
         survey = self._survey
-        name = HandoverNames(survey.scope.class_name).configuration
+        name = self._names.configuration
         if not await get_one(self._api, _WEBHOOKS, name):
             for namespace in self._opted_in().values():
                 namespace.webhook_problem = f"there is no {_WEBHOOKS.kind} {name}"

@@ -12,7 +12,7 @@ from lbsync.core.model.objects import Service
 from lbsync.core.model.selectors import Selector
 from lbsync.diagnose.doctor.aws import check_eviction_time, check_zones
 from lbsync.diagnose.doctor.daemons import NodeAgents
-from lbsync.diagnose.doctor.handover import check_sentinels, check_set_up
+from lbsync.diagnose.doctor.handover import check_sentinels, check_set_up, check_waits
 from lbsync.diagnose.doctor.health import check_default_health_check, check_exclusion_labels, check_members
 from lbsync.diagnose.doctor.report import Finding, Report
 from lbsync.diagnose.doctor.services import check_annotations, check_backends, check_condition
@@ -65,6 +65,7 @@ def examine(cluster: ClusterState, services: Sequence[Service], survey: Survey, 
     report.findings.extend(check_exclusion_labels(nodes))
     outlook = Outlook(cluster, survey)
     report.findings.extend(check_set_up(survey))
+    report.findings.extend(check_waits(survey))
     report.findings.extend(check_sentinels(decisions, survey))
     report.findings.extend(check_eviction_time(decisions, outlook))
     check_default_health_check(decisions, nodes, agents.silent_replacement(), survey, report)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from lbsync.core.decide.decision import Decision
 from lbsync.core.handover.facts import leaves
+from lbsync.core.handover.mark import Phase
 from lbsync.core.handover.names import OPT_IN_LABEL
 from lbsync.core.handover.timing import STUCK_AFTER
 from lbsync.diagnose.doctor.report import Finding
 from lbsync.diagnose.survey import Survey
+from lbsync.util.durations import format_age
 
 
 def check_set_up(survey: Survey) -> Iterator[Finding]:
@@ -20,6 +22,21 @@ def check_set_up(survey: Survey) -> Iterator[Finding]:
         if namespace.webhook_problem:
             message = f"It has opted in to handover, but {namespace.webhook_problem}. So requests can fail."
             yield Finding("handover-webhook", "error", f"Namespace/{name}", message, fix)
+
+
+def check_waits(survey: Survey) -> Iterator[Finding]:
+    for pod in (pod for namespace in survey.namespaces.values() for pod in namespace.pods.values()):
+        if (
+            pod.alive
+            and (mark := pod.mark)
+            and mark.phase is Phase.WAIT
+            and survey.now > mark.since + STUCK_AFTER
+        ):
+            message = (
+                f"Its {mark.cause} has waited {format_age(survey.now - mark.since)} for {mark.waiting_for}."
+            )
+            fix = f"For the way out, run: lbsync explain node/{pod.node}"
+            yield Finding("handover-waits", "warning", f"Pod/{pod.key}", message, fix)
 
 
 def check_sentinels(decisions: Sequence[Decision], survey: Survey) -> Iterator[Finding]:

@@ -38,6 +38,11 @@ class Eviction:
         self.is_held = bool(self.handover and not self.refusal)
         self.blocking = dict(filter(None, map(self._blocker, self._requests)))
         """By PodDisruptionBudget, a sentence."""
+        self.waits = [
+            f"Pod {pod.name} is held already, waiting for {pod.mark.waiting_for}."
+            for pod in pods
+            if pod.mark and pod.mark.phase is Phase.WAIT
+        ]
         reached = now.hosts if service.local else now.served
         gets_traffic = leaving and (reached or outlook.times(service).targets_pods)
         self.exposures = list(dict.fromkeys(self._exposures())) if gets_traffic else []

@@ -26,7 +26,10 @@ def judge(
     rules: Rules, eviction: Eviction, now: Moment, cordoned: Moment, evicted: Moment
 ) -> tuple[Risk, str]:
     risk, message = _availability(rules, eviction, now, cordoned, evicted)
-    found = [(risk, message), *((Risk.BLOCKED, each) for each in eviction.blocking.values())]
+    found = [
+        (risk, message),
+        *((Risk.BLOCKED, each) for each in (*eviction.blocking.values(), *eviction.waits)),
+    ]
     if risk is not Risk.OUTAGE:
         found += [
             (Risk.DEGRADED if each.known else Risk.UNKNOWN, each.sentence) for each in eviction.exposures
