@@ -13,6 +13,8 @@ from tests.lab.processes import isolated_env
 ROOT = Path(__file__).parents[2]
 PIP = sys.executable, "-m", "pip"
 
+pytestmark = pytest.mark.lab  # it needs git, kubectl and a package index
+
 
 def run(*command, check=True, **env):
     words = [str(word) for word in command]
@@ -50,7 +52,6 @@ def test_a_missing_extra_says_how_to_get_it(installed, extra):
     assert result.returncode == 2 and result.stderr.endswith(f"pip install '.[{extra}]'\n")
 
 
-@pytest.mark.lab
 def test_the_kubectl_plugin(installed):
     helped = run(binary("kubectl"), "lbsync", "preflight", "--help", PATH=str(installed)).stdout
     assert helped.startswith("Usage: kubectl lbsync preflight") and "Examples:" in helped

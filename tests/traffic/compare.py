@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.lab.nodes.sandbox import why_unavailable
 from tests.traffic.outcome import Outcome
 from tests.traffic.runner import Runner
-from tests.traffic.scenarios import GROUPS, SCENARIOS
+from tests.traffic.scenarios import GROUPS, SCENARIOS, names_in
 from tests.traffic.tables import cell, table
 from tests.traffic.variants import VARIANTS
 
@@ -53,10 +53,7 @@ def run_all(runs, jobs, folder):
 
 
 def parse_arguments():
-    names = "\n".join(
-        f"  {group}: {' '.join(name for name, each in SCENARIOS.items() if each.group == group)}"
-        for group in GROUPS
-    )
+    names = "\n".join(f"  {group}: {' '.join(names_in(group))}" for group in GROUPS)
     parser = argparse.ArgumentParser(
         "python -m tests.traffic.compare",
         description=__doc__,

@@ -2,7 +2,16 @@
 
 import pytest
 
+from tests.traffic.scenarios import names_in
+
 pytestmark = pytest.mark.timeout(900)
+
+HARDER = "drain_in_rollout", "argo_canary", "rollout_killed_in_drain_for_good", "chart"
+
+
+@pytest.mark.parametrize("scenario", [*names_in("workloads"), *HARDER])
+def test_nothing_is_lost(loses_nothing, scenario):
+    loses_nothing(scenario, "fixed")
 
 
 def test_without_lbsync_a_drain_fails_requests(run):

@@ -7,4 +7,6 @@ from tests.traffic.scenarios.base import SCENARIOS
 _MODULES = "workloads handover imitations argo kills chart health pair passthrough rules faults on_call"
 GROUPS = {name: import_module(f"{__name__}.{name}").__doc__ for name in _MODULES.split()}
 
-__all__ = ["GROUPS", "SCENARIOS"]
+
+def names_in(group):
+    return [name for name, each in SCENARIOS.items() if each.group == group]

@@ -13,7 +13,7 @@ from tests.lab.nodes.network import VIRTUAL_IP
 from tests.lab.objects import CLASS
 from tests.lab.processes import Process
 from tests.traffic.apps import App
-from tests.traffic.leftovers import marks
+from tests.traffic.leftovers import controller_kind, marks
 from tests.traffic.scenarios.base import scenario
 from tests.traffic.waiting import PATIENCE, until, until_none
 
@@ -92,15 +92,15 @@ async def hold_a_pod_of_each(site):
     for app in (WEB, DAEMON):
         await site.cluster.annotate(app.name, {"lbsync.io/notice-time": "4m"}, site.namespace)
     await site.watch(2)
-    await site.kubectl("rollout", "restart", "daemonset/daemon")
-    pods = await site.pods(WEB.name)
-    nodes = [pod["spec"]["nodeName"] for pod in pods]
-    alone = next(pod for pod in pods if nodes.count(pod["spec"]["nodeName"]) == 1)
-    assert await site.cluster.evict(alone["metadata"]["name"], site.namespace) == 429
+    await site.kubectl("rollout", "restart", "daemonset/daemon", "deployment/local")
+
+    async def one_is_isolated():
+        return any(controller_kind(pod) != "ReplicaSet" for pod in await site.pods(WEB.name))
 
     async def both_are_draining():
         return all(map(marks, await site.cluster.list("EndpointSlice", site.namespace)))
 
+    await until(one_is_isolated)
     await until(both_are_draining)
 
 
@@ -138,9 +138,9 @@ async def chart(site):
 
     await hold_a_pod_of_each(site)
     assert not [name for name, log in release.logs.items() if "missing permission" in log.output()]
-    with site.outage():  # the rollout goes on without lbsync
+    with site.outage():  # the rollouts go on without lbsync
         await release.helm("uninstall", "lbsync")
-        await site.kubectl("rollout", "status", "daemonset/daemon")
+        await site.kubectl("rollout", "status", "daemonset/daemon", "deployment/local")
         await site.recovered()
 
     async def left():

@@ -21,7 +21,7 @@ async def build(site, app, replicas):
 
 
 async def work_and_kill(site, app, phase, victim):
-    def kill(seen):
+    def kill(seen):  # the last phase takes milliseconds, so the kill may land just after its one request
         if seen == phase and victim.running:
             victim.kill()
             site.note("kill -9 of lbsync")
