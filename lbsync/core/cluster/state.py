@@ -13,7 +13,7 @@ from lbsync.core.cluster.node_rules import Rules
 from lbsync.core.cluster.nodes import NodeTargets, TargetOf, target_by_address
 from lbsync.core.model.annotations import ServiceOptions, read_options
 from lbsync.core.model.balancer import Family
-from lbsync.core.model.objects import Endpoint, Hosting, Hosts, Node, Service, Slice, hosts_of
+from lbsync.core.model.objects import Hosting, Hosts, Node, Service, Slice, hosts_of
 from lbsync.core.model.selectors import Selector
 
 
@@ -113,7 +113,7 @@ class ClusterState:
             return self.drop_slice(piece.key) | self.put_slice(piece)
         self.slices[piece.key] = piece
         self._slices_by_service.setdefault(piece.service, {})[piece.key] = piece
-        return self._endpoints_changed(piece.service, before.endpoints if before else (), piece.endpoints)
+        return self._endpoints_changed(piece.service)
 
     def drop_slice(self, key: str) -> set[str]:
         piece = self.slices.pop(key, None)
@@ -123,7 +123,7 @@ class ClusterState:
         del siblings[key]
         if not siblings:
             del self._slices_by_service[piece.service]
-        return self._endpoints_changed(piece.service, piece.endpoints, ())
+        return self._endpoints_changed(piece.service)
 
     def replace_nodes(self, nodes: Collection[Node]) -> set[str]:
         gone = self.nodes.by_name.keys() - {node.name for node in nodes}
@@ -180,21 +180,14 @@ class ClusterState:
         same = (node.network_down, node.evicted) == (down, evicted)
         return node if same else replace(node, network_down=down, evicted=evicted)
 
-    def _endpoints_changed(self, key: str, old: Iterable[Endpoint], new: Iterable[Endpoint]) -> set[str]:
+    def _endpoints_changed(self, key: str) -> set[str]:
         followed = self.followed.get(key)
         if followed is None:
             return set()
-        worked, followed.works = followed.works, None
-        flipped = worked is not None and worked != self.has_working_endpoint(key)
-        if not followed.service.local:
-            return {key} if flipped else set()
-        if followed.hosts is None:
-            return {key}
-        nodes = {endpoint.node for endpoint in set(old).symmetric_difference(new)}
-        before = {node: followed.hosts.pop(node) for node in nodes if node in followed.hosts}
-        after = hosts_of(self.slices_of(key), nodes)
-        followed.hosts |= after
-        return {key} if flipped or before != after else set()
+        before = followed.hosts if followed.service.local else {}, followed.works
+        followed.hosts = followed.works = None
+        after = self.hosts(key), None if before[1] is None else self.has_working_endpoint(key)
+        return set() if before == after else {key}
 
     def _candidates_for(self, selector: Selector, family: Family) -> Candidates:
         if (selector, family) not in self._candidates:

@@ -1,6 +1,6 @@
 """Slim records of Kubernetes objects: only what a decision reads, so most events change nothing."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -137,12 +137,12 @@ class Hosting(Struct, frozen=True, gc=False):
 Hosts = Mapping[str, Hosting]
 
 
-def hosts_of(slices: Iterable[Slice], among: Container[str] | None = None) -> dict[str, Hosting]:
+def hosts_of(slices: Iterable[Slice]) -> dict[str, Hosting]:
     """Every node that any slice names, whatever the endpoint's conditions."""
     working: dict[str, set[str]] = {}
     terminating = set()
     for piece in slices:
-        for endpoint in piece.endpoints if among is None else [e for e in piece.endpoints if e.node in among]:
+        for endpoint in piece.endpoints:
             pods = working.setdefault(endpoint.node, set())
             if endpoint.working:
                 pods.add(endpoint.pod)

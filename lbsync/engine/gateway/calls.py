@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from lbsync.core.model.stored import MOST_POOLS
 from lbsync.engine.gateway.rate_limit import Priority, RateLimiter
@@ -43,22 +44,15 @@ class Gateway:
         self._timeout = timeout
         self._on_call = on_call
         self._throttled: set[tuple[str, str]] = set()
-        self._busy: set[str] = set()
-        self._waiting: dict[str, asyncio.Event] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def call(self, method: str, subject: str, call: Callable[[], Awaitable[T]], check: Check) -> T:
         """The caller has paid for the first request. `check` raises if a write may not go out."""
-        while subject in self._busy:  # adapters are promised one call at a time for a Service
-            await self._waiting.setdefault(subject, asyncio.Event()).wait()
-        self._busy.add(subject)
-        try:
+        # Adapters are promised one call at a time for a Service.
+        async with self._locks.setdefault(subject, asyncio.Lock()):
             if method not in _READS:
                 check()
             return await self._call(method, subject, call, check)
-        finally:
-            self._busy.remove(subject)
-            if waiting := self._waiting.pop(subject, None):
-                waiting.set()
 
     async def _call(self, method: str, subject: str, call: Callable[[], Awaitable[T]], check: Check) -> T:
         clock = asyncio.get_running_loop().time
@@ -189,24 +183,21 @@ class ProviderWriter(_Calls):
         return await self._gateway.limiter.take(priority)
 
     async def ensure(self, spec: BalancerSpec, check: Check) -> Balancer:
-        return await self._write("ensure", spec.owner, lambda: self._provider.ensure(spec), check)
+        return await self._gateway.call("ensure", spec.owner.uid, lambda: self._provider.ensure(spec), check)
 
     async def update_targets(
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target], check: Check
     ) -> None:
-        await self._write(
-            "update_targets", spec.owner, lambda: self._provider.update_targets(spec, add, remove), check
+        await self._gateway.call(
+            "update_targets", spec.owner.uid, lambda: self._provider.update_targets(spec, add, remove), check
         )
 
     async def finish_drains(
         self, spec: BalancerSpec, targets: Sequence[Target], check: Check
     ) -> Sequence[Target]:
-        return await self._write(
-            "finish_drains", spec.owner, lambda: self._provider.finish_drains(spec, targets), check
+        return await self._gateway.call(
+            "finish_drains", spec.owner.uid, lambda: self._provider.finish_drains(spec, targets), check
         )
 
     async def delete(self, owner: Owner, check: Check) -> None:
-        await self._write("delete", owner, lambda: self._provider.delete(owner), check)
-
-    async def _write(self, method: str, owner: Owner, call: Callable[[], Awaitable[T]], check: Check) -> T:
-        return await self._gateway.call(method, owner.uid, call, check)
+        await self._gateway.call("delete", owner.uid, lambda: self._provider.delete(owner), check)
