@@ -56,6 +56,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [lbsync-d84320750d]
@@ -64,11 +67,9 @@ rules:
     resources: [configmaps]
     resourceNames: [lbsync-d84320750d]
     verbs: [get, list]
-  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
-    resourceNames: [lbsync-handover-d84320750d]
-    verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

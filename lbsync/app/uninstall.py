@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Sequence
 
 from msgspec import Struct
 
-from lbsync.app.held import read_handovers
 from lbsync.app.leader import find_leases
 from lbsync.app.published.config_map import find_config_maps
 from lbsync.app.reported import is_reported_on
 from lbsync.core.decide.scope import Scope
 from lbsync.core.model.annotations import PREFIX
 from lbsync.core.model.objects import Service
+from lbsync.engine.handover.inventory import find_sentinel_namespace, read_inventory
 from lbsync.engine.handover.removal import remove_handover
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader, ApiWriter, connect
@@ -104,8 +104,10 @@ class _Uninstall:
         return None
 
     async def _pods(self, apply: bool) -> None:
-        inventory = await read_handovers(self._api, self._settings)
-        where = self._scope.class_name, self._settings.handover.namespaces
+        options, class_name = self._settings.handover, self._scope.class_name
+        sentinels = options.sentinel_namespace or await find_sentinel_namespace(self._api, class_name)
+        where = class_name, options.namespaces
+        inventory = await read_inventory(self._api, *where, sentinels)
         removals = await remove_handover(self._api, self._writer, *where, inventory, apply=apply)
         self.cleanup.items += [Item(each.kind, each.name, [each.action], each.error) for each in removals]
 

@@ -1,13 +1,13 @@
 """Waiting until no load balancer holds a node, by asking the provider."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from msgspec import Struct
 
-from lbsync.app.loading.cluster import LiveCluster, open_cluster
+from lbsync.app.loading.cluster import open_cluster
 from lbsync.app.loading.provider import ProviderSession, open_session
 from lbsync.app.snapshot import Snapshot
 from lbsync.core.decide.scope import Scope
@@ -43,9 +43,9 @@ async def wait_until_drained(
 ) -> DrainStatus:
     deadline = asyncio.get_running_loop().time() + settings.timeout
     async with open_cluster(settings.access) as cluster:
-        snapshot = await cluster.snapshot(_quietly)
-        async with open_session(settings, snapshot, cluster.cluster_uid) as session:
-            gate = _Gate(session, cluster, snapshot, node)
+        snapshot = await cluster.snapshot(settings, _quietly)
+        async with open_session(settings, snapshot) as session:
+            gate = _Gate(session, lambda: cluster.snapshot(settings, _quietly), snapshot, node)
             with suppress(TimeoutError):
                 last_moment = max(deadline, gate.clock() + _TIME_FOR_ONE_LOOK) if settings.timeout else None
                 async with asyncio.timeout_at(last_moment):
@@ -56,13 +56,19 @@ async def wait_until_drained(
 
 
 class _Gate:
-    def __init__(self, session: ProviderSession, cluster: LiveCluster, snapshot: Snapshot, node: str) -> None:
+    def __init__(
+        self,
+        session: ProviderSession,
+        relist: Callable[[], Awaitable[Snapshot]],
+        snapshot: Snapshot,
+        node: str,
+    ) -> None:
         self.clock = asyncio.get_running_loop().time
         self.result = DrainStatus([_unknown("*", "the provider was not read to the end in time")], 0)
         self._session = session
         self._read = session.read
         self._scope = session.read.scope
-        self._cluster = cluster
+        self._list = relist
         self._snapshot = snapshot
         self._listed_at = self.clock()
         self._node = node.removeprefix("node/")
@@ -116,7 +122,7 @@ class _Gate:
             )
 
     async def _relist(self) -> None:
-        self._snapshot = await self._cluster.snapshot(_quietly)
+        self._snapshot = await self._list()
         self._session.take_in(self._snapshot)
         self._listed_at = self.clock()
 

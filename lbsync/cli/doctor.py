@@ -44,7 +44,7 @@ def doctor(
         balanced = list(filter(is_balanced, snapshot.services_in(namespace)))
         with_pods = {each.service for each in snapshot.slices if each.endpoints}
         namespaces = {each.namespace for each in balanced if namespace or each.local or each.key in with_pods}
-        surveyed = Surveyed(namespaces=namespaces, every_opt_in=namespace is None)
+        surveyed = Surveyed(namespaces=namespaces, also_probed=() if namespace else snapshot.opted_in)
         return Wanted(balanced, survey=surveyed)
 
     with progress() as show:

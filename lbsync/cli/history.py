@@ -1,5 +1,6 @@
 """`lbsync history`."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from lbsync.app.history.timeline import Entry, Query, parse_time
 from lbsync.cli.base import ALL, NAMESPACE, SettingsCommand
 from lbsync.cli.choosing import service_key
 from lbsync.cli.grouping import NODE_ITSELF, Row, group, print_hidden
-from lbsync.cli.output import note, print_json, print_table, print_text
+from lbsync.cli.output import print_json, print_notes, print_table, print_text
 from lbsync.core.model.events import HandoverStep
 from lbsync.settings.groups import Settings
 from lbsync.settings.table import CLUSTER, OUTPUT
@@ -43,8 +44,6 @@ def history(
 
         timeline = read_logs(logs, query)
     else:
-        import asyncio
-
         from lbsync.app.history.events import read_events
 
         timeline = asyncio.run(read_events(settings.access, query))
@@ -60,8 +59,7 @@ def history(
         print_json({"changes": changes, "standing": standing, "handovers": steps, "notes": notes})
     else:
         _print([*map(_row, entries), *(row for step in steps for row in _step_rows(step, query))], show_all)
-    for sentence in notes:
-        note(f"Note: {sentence}")
+    print_notes(notes)
     return 0
 
 

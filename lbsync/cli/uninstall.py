@@ -1,5 +1,6 @@
 """`lbsync uninstall`."""
 
+import asyncio
 from typing import TYPE_CHECKING
 
 import click
@@ -20,8 +21,6 @@ def uninstall(settings: Settings, yes: bool, handover_only: bool, show_all: bool
     Without --yes it only lists it. It refuses while a leader is alive, so stop the controller first.
     It exits with 1 if it refuses, or if something could not be removed.
     """
-    import asyncio
-
     from lbsync.app import uninstall as removal
 
     cleanup = asyncio.run(

@@ -1,13 +1,15 @@
 """`lbsync verify-provider`."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
 import click
 
-from lbsync.app.loading import take_snapshot
+from lbsync.app.loading.files import Files
 from lbsync.cli.base import FILES, SettingsCommand
 from lbsync.cli.output import note, print_json, print_table, print_text, progress
+from lbsync.settings import values
 from lbsync.settings.groups import Settings
 from lbsync.settings.table import CLUSTER, OUTPUT, PROVIDER, RULES, SCOPE
 from lbsync.util.durations import parse_duration
@@ -37,21 +39,18 @@ def verify_provider(
     if not (clean_up or nodes):
         raise click.UsageError("Name the nodes to add to the scratch load balancer; two are best.")
     provider = settings.required_provider()
-    import asyncio
-
     from lbsync.app.verify_provider.run import verify
     from lbsync.app.verify_provider.scratch import TrialOptions
 
     with progress() as show:
-        snapshot = take_snapshot(settings, files, show)
-    request = TrialOptions(
+        saved = Files(files, show).snapshot if files else None
+    trial = TrialOptions(
         nodes=nodes, port=port, node_port=node_port, attach=attach, annotations=dict(annotations)
     )
-    report = asyncio.run(
-        verify(
-            settings, snapshot, None if clean_up else request, _show, confirmed=yes, step_timeout=step_timeout
-        )
+    work = verify(
+        settings, saved, None if clean_up else trial, _show, confirmed=yes, step_timeout=step_timeout
     )
+    report = asyncio.run(work)
     if settings.as_json:
         print_json(
             {
@@ -82,13 +81,6 @@ def _show(message: str) -> None:
         note(message)
 
 
-def _key_and_value(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise ValueError(f"{text!r} is not KEY=VALUE.")
-    return key, value
-
-
 command = SettingsCommand(
     "verify-provider",
     verify_provider,
@@ -112,7 +104,7 @@ command = SettingsCommand(
         ),
         click.Option(
             ["--annotation", "annotations"],
-            type=_key_and_value,
+            type=values.option,
             multiple=True,
             metavar="KEY=VALUE",
             help="One of the provider's Service annotations. Repeatable.",

@@ -1,5 +1,6 @@
 """`lbsync wait-drained`."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 
@@ -21,8 +22,6 @@ def wait_drained(settings: Settings, node: str) -> int:
     It exits with 0 when the node is out, and with 1 at the time-out.
     """
     settings.required_provider()
-    import asyncio
-
     from lbsync.app.wait_drained import wait_until_drained
     from lbsync.core.plan.blockers import Blocker
 

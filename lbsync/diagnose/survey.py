@@ -20,8 +20,8 @@ class Surveyed(Struct, frozen=True, kw_only=True):
     namespaces: Collection[str]
     drained: Collection[str] | None = None
     """The nodes whose pods matter. None for all."""
-    every_opt_in: bool = False
-    """Whether to probe every namespace that has opted in, such as the sentinels'."""
+    also_probed: Collection[str] = ()
+    """Further namespaces in which to find out whether handover works, such as the sentinels'."""
 
 
 class Namespace(Struct, kw_only=True):

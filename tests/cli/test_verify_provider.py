@@ -113,7 +113,7 @@ def test_it_says_when_it_would_expose_a_service(verify):
         (("c",), "there is no Node c"),
         (("a", "bare"), "cannot address bare"),
         (("a", "--attach=in-use"), "default/web is attached to that pool"),
-        (("a", "--annotation=x"), "not KEY=VALUE"),
+        (("a", "--annotation=x"), "written KEY=VALUE"),
         (("a", "--annotation=x=y"), "does not read x"),
         (("a", "--step-timeout=soon"), "--step-timeout"),
         (("a", "--health-check=node-port"), "name its port with --node-port"),

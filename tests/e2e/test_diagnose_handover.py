@@ -140,5 +140,3 @@ async def test_what_they_say_follows_the_set_up(bare_site):
     found = await findings(site, "handover-webhook")
     assert "no answer" in found[f"Namespace/{app.namespace}"]["message"] and f"Namespace/{SENTINELS}" in found
     assert (await risk())[0] == "outage"
-    await site.cluster.delete("ValidatingWebhookConfiguration", NAMES.configuration)
-    assert "there is no ValidatingWebhookConfiguration" in await problem()

@@ -7,8 +7,8 @@ seen the Services, so that a large cluster is not listed whole.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Protocol
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -22,6 +22,7 @@ from lbsync.diagnose.survey import Namespace, Survey, Surveyed
 from lbsync.settings.groups import Settings
 
 if TYPE_CHECKING:  # the client and the engine are slow to import, and files alone need neither
+    from lbsync.app.loading.cluster import LiveCluster
     from lbsync.app.loading.provider import ProviderSession
     from lbsync.engine.handover.inventory import Inventory
 
@@ -49,39 +50,26 @@ class Loaded(Struct, frozen=True):
     """What could not be read, each as a sentence."""
 
 
-class Source(Protocol):
-    async def controller(self, settings: Settings) -> Controller: ...
-
-    async def snapshot(self, progress: Progress) -> Snapshot: ...
-
-    async def cluster_uid(self) -> str: ...
-
-    async def handovers(self, settings: Settings, notes: list[str]) -> "Inventory | None": ...
-
-    async def opted_in(self, notes: list[str]) -> list[str]: ...
-
-    async def fill(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None: ...
-
-
 class Loader:
     """Each `load` reads everything anew, but keeps the connection and the provider open."""
 
-    def __init__(self, settings: Settings, source: Source, stack: AsyncExitStack) -> None:
+    def __init__(self, settings: Settings, source: "Files | LiveCluster", stack: AsyncExitStack) -> None:
         self._given = settings
         self._source = source
         self._stack = stack
         self._session: ProviderSession | None = None
 
     async def load(self, choose: Choose, progress: Progress) -> Loaded:
-        source = self._source
-        controller = await source.controller(self._given)
-        settings, notes = controller.settings, list(controller.notes)
-        snapshot = await source.snapshot(progress)
-        if settings.handover.address:
-            labelled = set(await source.opted_in(notes))
-            snapshot.opted_in = labelled.intersection(settings.handover.namespaces or labelled)
+        source, notes = self._source, list[str]()
+        if isinstance(source, Files):
+            controller, snapshot, handovers = Controller(self._given), source.snapshot, None
+        else:
+            controller = await source.controller(self._given)
+            snapshot = await source.snapshot(controller.settings, progress)
+            notes += controller.notes
+            handovers = await source.handovers(controller, snapshot, notes)
+        settings = controller.settings
         wanted = choose(settings, snapshot)
-        handovers = await source.handovers(settings, notes)
 
         session = await self._provider(settings, snapshot) if settings.provider else None
         cluster = session.read.cluster if session else _cluster_of(settings, snapshot)
@@ -112,16 +100,20 @@ class Loader:
 
         if self._session:
             self._session.start_over(snapshot)
-            return self._session
-        opening = open_session(settings, snapshot, self._source.cluster_uid)
-        self._session = await self._stack.enter_async_context(opening)
+        else:
+            self._session = await self._stack.enter_async_context(open_session(settings, snapshot))
         return self._session
 
 
 @asynccontextmanager
 async def open_loader(settings: Settings, files: Files | None = None) -> AsyncIterator[Loader]:
-    async with _open_source(settings, files) as source, AsyncExitStack() as stack:
-        yield Loader(settings, source, stack)
+    async with AsyncExitStack() as stack:
+        if files:
+            yield Loader(settings, files, stack)
+        else:
+            from lbsync.app.loading.cluster import open_cluster
+
+            yield Loader(settings, await stack.enter_async_context(open_cluster(settings.access)), stack)
 
 
 def load(settings: Settings, files: Files | None, choose: Choose, progress: Progress) -> Loaded:
@@ -132,28 +124,6 @@ def load(settings: Settings, files: Files | None, choose: Choose, progress: Prog
             return await loader.load(choose, progress)
 
     return asyncio.run(once())
-
-
-def take_snapshot(settings: Settings, paths: Sequence[str], progress: Progress) -> Snapshot:
-    """For a command that asks nothing of the controller, and opens the provider by itself."""
-    files = Files(paths, progress) if paths else None
-
-    async def once() -> Snapshot:
-        async with _open_source(settings, files) as source:
-            snapshot = await source.snapshot(progress)
-            if not (files or settings.scope.cluster):
-                snapshot.cluster_uid = await source.cluster_uid()
-            return snapshot
-
-    return asyncio.run(once())
-
-
-def _open_source(settings: Settings, files: Files | None) -> AbstractAsyncContextManager[Source]:
-    if files:
-        return nullcontext(files)
-    from lbsync.app.loading.cluster import open_cluster
-
-    return open_cluster(settings.access)
 
 
 def _cluster_of(settings: Settings, snapshot: Snapshot) -> ClusterState:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lbsync.app.loading.controller import Controller
 from lbsync.app.snapshot import BASICS, Progress, Snapshot
 from lbsync.core.handover.model import WORKLOAD_KINDS
 from lbsync.core.handover.names import HandoverNames
@@ -14,8 +13,6 @@ from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.kube.resources.opt_in import OPT_INS
 from lbsync.kube.resources.pods import pods_in
 from lbsync.kube.resources.workloads import budgets_in, shared_claims_in, workloads_in
-from lbsync.settings.groups import Settings
-from lbsync.util.errors import InputError
 from lbsync.util.phrases import join_first
 
 _MORE = "kubectl get namespaces,deployments,statefulsets,poddisruptionbudgets -A -o json"
@@ -36,30 +33,10 @@ class Files:
         dump = self._dump = Dump(needed, optional, progress)
         for path in paths:
             dump.read(path)
-        self._snapshot = Snapshot(*(list(dump.found[kind].values()) for kind in BASICS), from_files=True)
-        self._snapshot.cluster_uid = dump.cluster_uid
-        if not self._snapshot.nodes:
-            raise self._snapshot.missing("no Nodes")
-
-    async def controller(self, settings: Settings) -> Controller:
-        return Controller(settings)
-
-    async def snapshot(self, progress: Progress) -> Snapshot:
-        return self._snapshot
-
-    async def cluster_uid(self) -> str:
-        if not self._dump.cluster_uid:
-            raise InputError(
-                "--provider with -f needs --cluster-name; the controller's default is what this prints: "
-                "kubectl get namespace kube-system -o jsonpath={.metadata.uid}"
-            )
-        return self._dump.cluster_uid
-
-    async def handovers(self, settings: Settings, notes: list[str]) -> None:
-        return None
-
-    async def opted_in(self, notes: list[str]) -> list[str]:
-        return []
+        self.snapshot = Snapshot(*(list(dump.found[kind].values()) for kind in BASICS), from_files=True)
+        self.snapshot.cluster_uid = dump.cluster_uid
+        if not self.snapshot.nodes:
+            raise self.snapshot.missing("no Nodes")
 
     async def fill(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None:
         found, namespaces = self._dump.found, survey.namespaces

@@ -22,6 +22,7 @@ from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
 from lbsync.provider import ConfigError, ProviderError, Refused, load_provider
 from lbsync.settings.groups import Settings
+from lbsync.util.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -119,11 +120,14 @@ class ProviderSession:
 
 
 @asynccontextmanager
-async def open_session(
-    settings: Settings, snapshot: Snapshot, cluster_uid: Callable[[], Awaitable[str]]
-) -> AsyncIterator[ProviderSession]:
+async def open_session(settings: Settings, snapshot: Snapshot) -> AsyncIterator[ProviderSession]:
     provider = load_provider(settings.required_provider(), settings.provider_options)
-    scope = replace(settings.scope, cluster=settings.scope.cluster or await cluster_uid())
+    scope = replace(settings.scope, cluster=settings.scope.cluster or snapshot.cluster_uid)
+    if not scope.cluster:
+        raise InputError(
+            "--provider with -f needs --cluster-name; the controller's default is what this prints: "
+            "kubectl get namespace kube-system -o jsonpath={.metadata.uid}"
+        )
     session = ProviderSession(
         lambda: ReadSide(provider, settings.rules, scope, settings.engine, Metrics(), stale=lambda: False)
     )

@@ -6,14 +6,13 @@ from contextlib import contextmanager
 
 from lbsync.app.snapshot import Progress
 from lbsync.core.handover.model import WORKLOAD_KINDS, Pod
-from lbsync.core.handover.names import OPT_IN_LABEL, HandoverNames
+from lbsync.core.handover.names import HandoverNames
 from lbsync.core.handover.services import ServiceView, is_balanced
 from lbsync.diagnose.survey import Namespace, Survey, Surveyed, owner_of
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiReader, ApiWriter
 from lbsync.kube.handover_probe import webhook_problem
 from lbsync.kube.listing import get_one, list_all
-from lbsync.kube.resources.base import Resource, WireObject
 from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.kube.resources.opt_in import OPT_INS
 from lbsync.kube.resources.pods import pods_in
@@ -21,18 +20,6 @@ from lbsync.kube.resources.workloads import budgets_in, shared_claims_in, worklo
 from lbsync.util.phrases import join_first
 
 _AT_ONCE = 8
-
-
-def _names_of(kind: str, group_path: str) -> Resource[str]:
-    return Resource(kind, f"{kind.lower()}s", group_path, WireObject, lambda wire: str(wire.metadata.name))
-
-
-_NAMESPACES = _names_of("Namespace", "/api/v1")
-_WEBHOOKS = _names_of("ValidatingWebhookConfiguration", "/apis/admissionregistration.k8s.io/v1")
-
-
-async def opted_in(api: ApiReader) -> list[str]:
-    return (await list_all(api, _NAMESPACES, selectors={"labelSelector": f"{OPT_IN_LABEL}=enabled"}))[0]
 
 
 class Surveyor:
@@ -43,7 +30,7 @@ class Surveyor:
         self._writer = writer
         self._survey = survey
         self._wanted = wanted
-        self._names = HandoverNames(survey.scope.class_name)
+        self._mark = HandoverNames(survey.scope.class_name).mark
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._failures: dict[tuple[str, str], set[str]] = {}
 
@@ -52,10 +39,11 @@ class Surveyor:
         with self._noting("DaemonSets"):
             survey.daemon_sets, _ = await list_all(self._api, DAEMON_SETS)
         await asyncio.gather(*(self._read_namespace(*pair, progress) for pair in survey.namespaces.items()))
-        if self._opted_in() or self._wanted.every_opt_in:
-            with self._noting("Handover's set-up"):
-                await self._read_set_up()
-        await asyncio.gather(*(self._probe(*pair, progress) for pair in self._opted_in().items()))
+        for name in self._wanted.also_probed:
+            survey.namespaces.setdefault(name, Namespace()).opted_in = True
+        await asyncio.gather(
+            *(self._probe(name, n, progress) for name, n in survey.namespaces.items() if n.opted_in)
+        )
         for (what, why), names in sorted(self._failures.items()):
             where = f" in {join_first(sorted(names))}" if all(names) else ""
             survey.unchecked.append(f"{what}{where}: {why}.")
@@ -71,7 +59,7 @@ class Surveyor:
                     workloads, _ = await list_all(api, workloads_in(name, kind))
                     namespace.workloads |= {each.key: each for each in workloads}
             with self._noting("Pods", name):
-                pods, _ = await list_all(api, pods_in(name, self._names.mark))
+                pods, _ = await list_all(api, pods_in(name, self._mark))
                 namespace.pods = {pod.name: pod for pod in pods}
             with self._noting("PodDisruptionBudgets", name):
                 namespace.budgets, _ = await list_all(api, budgets_in(name))
@@ -79,16 +67,6 @@ class Surveyor:
                 for claim in {claim for pod in self._samples(name, namespace) for claim in pod.claims}:
                     if await get_one(api, shared_claims_in(name), claim):
                         namespace.shared_claims.add(claim)
-
-    async def _read_set_up(self) -> None:
-        survey = self._survey
-        name = self._names.configuration
-        if not await get_one(self._api, _WEBHOOKS, name):
-            for namespace in self._opted_in().values():
-                namespace.webhook_problem = f"there is no {_WEBHOOKS.kind} {name}"
-            return
-        for each in await opted_in(self._api) if self._wanted.every_opt_in else ():
-            survey.namespaces.setdefault(each, Namespace()).opted_in = True
 
     async def _probe(self, name: str, namespace: Namespace, progress: Progress) -> None:
         async with self._slots:
@@ -100,13 +78,10 @@ class Surveyor:
             with self._noting(
                 "Whether a policy keeps pods from being held", name, "that takes the right to evict"
             ):
-                for pod in self._samples(name, namespace) if name in self._opted_in() else ():
+                works = namespace.opted_in and not namespace.webhook_problem
+                for pod in self._samples(name, namespace) if works else ():
                     if problem := await webhook_problem(self._writer, name, pod.name):
                         namespace.refusals[owner_of(pod)] = problem
-
-    def _opted_in(self) -> dict[str, Namespace]:
-        namespaces = self._survey.namespaces.items()
-        return {name: each for name, each in namespaces if each.opted_in and not each.webhook_problem}
 
     def _samples(self, name: str, namespace: Namespace) -> list[Pod]:
         """One working pod of each controller that is behind a load balancer."""

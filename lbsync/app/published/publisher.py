@@ -47,6 +47,8 @@ async def publish(api: ApiWriter, settings: Settings, engine: Engine | None) -> 
 async def describe(settings: Settings, engine: Engine | None) -> Published:
     now = time.time()
     document = Published(version=VERSION, written_at=int(now), settings=settings.published())
+    if settings.handover.hold_nodes:
+        document.settings.setdefault("sentinel-namespace", [own_namespace()])
     if engine is None:
         return document
     read, pools = engine.read, {}

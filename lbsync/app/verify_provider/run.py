@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lbsync.app.loading.cluster import open_cluster
 from lbsync.app.snapshot import Snapshot
 from lbsync.app.verify_provider.calls import Calls
 from lbsync.app.verify_provider.scratch import CLASS, TrialOptions, design
@@ -35,14 +36,17 @@ class Report(Struct, frozen=True, kw_only=True):
 
 async def verify(
     settings: Settings,
-    snapshot: Snapshot,
+    snapshot: Snapshot | None,
     request: TrialOptions | None,
     show: Callable[[str], None],
     *,
     confirmed: bool,
     step_timeout: float,
 ) -> Report:
-    """Without a request, it only deletes what earlier runs left."""
+    """Without a request, it only deletes what earlier runs left. Without a snapshot, it lists the cluster."""
+    if snapshot is None:
+        async with open_cluster(settings.access) as live:
+            snapshot = await live.snapshot(settings, lambda _: None)
     provider = load_provider(settings.required_provider(), settings.provider_options)
     try:
         cluster = settings.scope.cluster or snapshot.cluster_uid or "unnamed"

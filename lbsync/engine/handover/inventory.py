@@ -75,16 +75,19 @@ _SENTINEL_NAMESPACES: Resource[str] = Resource(
 )
 
 
+async def find_sentinel_namespace(api: ApiReader, class_name: str) -> str:
+    """For an administrator: the webhook's configuration names it, but also holds the token."""
+    return await get_one(api, _SENTINEL_NAMESPACES, HandoverNames(class_name).configuration) or ""
+
+
 async def read_inventory(
-    api: ApiReader, class_name: str, namespaces: Sequence[str] = (), sentinel_namespace: str | None = None
+    api: ApiReader, class_name: str, namespaces: Sequence[str], sentinel_namespace: str
 ) -> Inventory:
-    """No `namespaces` means all. Without `sentinel_namespace`, the webhook's configuration names it."""
+    """No `namespaces` means all."""
     names = HandoverNames(class_name)
     pods = [
         pod for namespace in namespaces or [""] for pod in await labelled(api, names, namespace, names.mark)
     ]
-    if sentinel_namespace is None:
-        sentinel_namespace = await get_one(api, _SENTINEL_NAMESPACES, names.configuration)
     if not sentinel_namespace:
         return Inventory(pods)
     sentinels = list(

@@ -158,7 +158,7 @@ spec:
 - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 {{- end }}
 
-{{/* What a command reads to find handover's traces. The webhook's configuration says where the sentinels are. */}}
+{{/* What `uninstall` reads to find handover's traces. The webhook's configuration says where the sentinels are. */}}
 {{- define "lbsync.rules.find" -}}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 {{ include "lbsync.rule.configurations" . }}

@@ -30,7 +30,9 @@ rules:
     resources: [configmaps]
     resourceNames: [lbsync-{{ include "lbsync.suffix" . }}]
     verbs: [get, list]
-  {{- include "lbsync.rules.find" . | nindent 2 }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
   {{- if $handover.on }}
   # `doctor` probes the webhook with the dry-run eviction of a pod that does not exist.
   - apiGroups: [""]
