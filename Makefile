@@ -37,8 +37,9 @@ lint: .venv/.dev ## Run ruff, mypy and import-linter
 traffic: .venv/.dev ## Count failed requests through drains and rollouts; needs root
 	$(BIN)/python -m tests.traffic.compare $(TRAFFIC_FLAGS)
 
-simulate: .venv/.dev ## Run 10,000 random histories through the engine
-	$(BIN)/python -m tests.simulation 10000
+simulate: .venv/.dev ## Run 10,000 random histories through the engine, and 10,000 through handover
+	$(BIN)/python -m tests.simulation engine 10000
+	$(BIN)/python -m tests.simulation handover 10000
 
 haproxy-versions: .venv/.dev ## Run the HAProxy provider's tests on HAProxy 2.6, 3.0 and 3.2
 	$(BIN)/python -m tests.providers.haproxy.versions

@@ -1,12 +1,17 @@
-"""python -m tests.simulation COUNT [FIRST_SEED]"""
+"""python -m tests.simulation engine|handover COUNT [FIRST_SEED]"""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.simulation.history import run_history
+import structlog
+
+from tests.simulation import history
+from tests.simulation.handover import history as handover
 
 if __name__ == "__main__":
-    count, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
+    run_history = {"engine": history, "handover": handover}[sys.argv[1]].run_history
+    count, first = int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 0
     seeds = range(first, first + count)
     failed = 0
     with ProcessPoolExecutor() as pool:

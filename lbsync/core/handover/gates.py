@@ -14,7 +14,7 @@ from lbsync.core.handover.facts import Held
 from lbsync.core.handover.mark import Phase
 from lbsync.core.handover.replacement import best_replacement, is_starting, lacks_pods
 from lbsync.core.handover.services import ServiceView
-from lbsync.core.handover.serving import another_serves, reading, ready_from
+from lbsync.core.handover.serving import another_serves, reading, working_since
 from lbsync.core.handover.timing import FAILING_PROVIDER, NEXT_RETRY, SLOW_PROVIDER, STUCK_AFTER
 from lbsync.core.handover.workloads import policy_for
 from lbsync.util.durations import format_duration
@@ -127,9 +127,11 @@ def kube_proxy_noticed(held: Held) -> Wait | None:
         return None
     changes = [held.mark.shown_at]
     for service in held.draining:  # a pod may have turned ready on its node since
-        if beside := [ready_from(held, each.pod) for each in held.others(service, held.pod.node)]:
+        if beside := [
+            working_since(held.facts, service, each.pod) for each in held.others(service, held.pod.node)
+        ]:
             changes.append(min(beside) if service.service.local else 0)
-    until = min(max(changes), held.facts.now + STUCK_AFTER) + held.facts.timing.kube_proxy
+    until = max(changes) + held.facts.timing.kube_proxy
     return _for(held.draining, "kube-proxy to stop sending it traffic of", until)
 
 

@@ -100,6 +100,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     deleting: bool = False
     replicas: int = 1
     """Of a DaemonSet, the number of nodes that should run it."""
+    first_ordinal: int = 0
     misplaced: int = 0
     """A DaemonSet's pods on nodes that should not run it."""
     selector: Selector = Selector()
@@ -115,6 +116,17 @@ class Workload(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> tuple[str, str]:
         return self.kind, self.name
+
+    def wants(self, pod: Pod) -> bool:
+        """Whether the pod is one of its `replicas`. A StatefulSet wants only certain names."""
+        if self.kind != "StatefulSet":
+            return self.selector.matches(pod.labels)
+        name, _, ordinal = pod.name.rpartition("-")
+        return (
+            name == self.name
+            and ordinal.isdecimal()
+            and 0 <= int(ordinal) - self.first_ordinal < self.replicas
+        )
 
 
 class Budget(Struct, frozen=True, kw_only=True):

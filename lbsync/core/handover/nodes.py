@@ -13,9 +13,10 @@ from lbsync.core.handover.mark import Mark, Phase
 from lbsync.core.handover.model import Pod
 from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.handover.services import PoolView
-from lbsync.core.handover.steps import Step, called_off, finished, timed_out, waiting
-from lbsync.core.handover.timing import RETRY_SENTINEL
+from lbsync.core.handover.steps import Note, Step, called_off, finished, timed_out, waiting
+from lbsync.core.handover.timing import OTHER_EVICTIONS, RETRY_SENTINEL
 from lbsync.core.model.objects import Service, Slice
+from lbsync.util.phrases import join_first
 
 
 class HeldNode(Struct, frozen=True):
@@ -26,6 +27,8 @@ class HeldNode(Struct, frozen=True):
     """By Service, the pools through which requests could be served on the node."""
     stop: float
     """The longest from its removal until it gets no new connections."""
+    only_host_of: Sequence[str] = ()
+    """The Local Services with no pod elsewhere, and no handover here. Waiting would not help them."""
 
     @property
     def name(self) -> str:
@@ -41,10 +44,19 @@ def may_serve_on(node: str, service: Service, slices: Iterable[Slice]) -> bool:
     )
 
 
+def is_only_host(node: str, service: Service, slices: Iterable[Slice]) -> bool:
+    return service.local and all(each.node == node for piece in slices for each in piece.endpoints)
+
+
 def sentinel_exemption(sentinel: Pod, facts: Facts) -> Exemption | None:
     if not facts.is_leaving(sentinel.node):
         return Exemption("its node is neither cordoned nor departing")
     return None if facts.nodes[sentinel.node].ready else Exemption("its node is not Ready")
+
+
+def other_evictions_arrived(held: HeldNode) -> Wait | None:
+    until = held.mark.since + OTHER_EVICTIONS
+    return Wait(held.mark.waiting_for, f"node/{held.name}", until)
 
 
 def node_left_every_pool(held: HeldNode) -> Wait | None:
@@ -66,6 +78,7 @@ def open_connections_ended(held: HeldNode) -> Wait | None:
 
 
 NODE_GATES: tuple[Callable[[HeldNode], Wait | None], ...] = (
+    other_evictions_arrived,
     node_left_every_pool,
     new_connections_stopped,
     open_connections_ended,
@@ -103,10 +116,15 @@ def sentinel_step(held: HeldNode) -> Step:
         for gate in NODE_GATES:
             if (wait := gate(held)) and now < wait.until:
                 return waiting(step, gate.__name__, wait, now)
-        step = finished(
-            step, now, HandoverReason.RELEASED, f"Node {held.name} may go: it gets no more traffic."
-        )
+        step = finished(step, now, *_outcome(held))
     return replace(step, remove=True)
+
+
+def _outcome(held: HeldNode) -> Note:
+    if held.only_host_of:
+        names = join_first(held.only_host_of)
+        return HandoverReason.NO_REPLACEMENT, f"Node {held.name} may go, but it is the only host of {names}."
+    return HandoverReason.RELEASED, f"Node {held.name} may go: it gets no more traffic."
 
 
 def drained_nodes(sentinels: Iterable[Pod], recorded: Collection[str], facts: Facts) -> set[str]:

@@ -9,7 +9,7 @@ from lbsync.core.handover.facts import Held
 from lbsync.core.handover.mark import Cause
 from lbsync.core.handover.model import Pod, Workload
 from lbsync.core.handover.services import ServiceView
-from lbsync.core.handover.serving import can_get_traffic, ready_from, serves_from
+from lbsync.core.handover.serving import can_get_traffic, serves_from, working_since
 from lbsync.core.handover.timing import SLOWEST_START, STUCK_AFTER
 from lbsync.core.handover.workloads import policy_for
 
@@ -47,13 +47,13 @@ def is_starting(held: Held, pod: Pod) -> bool:
 
 def lacks_pods(held: Held, workload: Workload) -> bool:
     """It has fewer pods than it wants, not counting those that it has asked to delete."""
-    pods = (pod for pod in held.facts.pods.values() if pod.alive and workload.selector.matches(pod.labels))
+    pods = (pod for pod in held.facts.pods.values() if pod.alive and workload.wants(pod))
     marks = (held.mark if pod.name == held.pod.name else pod.mark for pod in pods)
     overlaps = workload.kind == "Deployment"  # the others replace a pod only once it has gone
     kept = sum(
         not (mark and (mark.isolation or (overlaps and mark.cause is Cause.DELETION))) for mark in marks
     )
-    return kept < workload.replicas and not workload.deleting
+    return kept - workload.misplaced < workload.replicas and not workload.deleting
 
 
 def _ready(held: Held, service: ServiceView) -> Iterator[Replacement]:
@@ -62,7 +62,9 @@ def _ready(held: Held, service: ServiceView) -> Iterator[Replacement]:
             serves_at = serves_from(held, service, other)
             target = f"pod {other.pod} on node {other.node}"
             if serves_at == math.inf:
-                overdue = ready_from(held, other.pod) + 2 * service.times.start + STUCK_AFTER
+                overdue = (
+                    working_since(held.facts, service, other.pod) + 2 * service.times.start + STUCK_AFTER
+                )
                 yield Replacement(f"pod/{other.pod}", f"{target} to pass its health check", overdue)
             else:
                 yield Replacement(f"pod/{other.pod}", f"traffic to reach {target}", serves_at=serves_at)
@@ -76,7 +78,7 @@ def _starting(held: Held, service: ServiceView) -> Iterator[Replacement]:
         listed = service.endpoints.get(pod.name)
         if pod.working and not (listed and listed.working):
             waiting_for = f"the EndpointSlices to list pod {pod.name} as ready"
-            yield Replacement(f"pod/{pod.name}", waiting_for, ready_from(held, pod.name) + STUCK_AFTER)
+            yield Replacement(f"pod/{pod.name}", waiting_for, (pod.ready_since or 0) + STUCK_AFTER)
         elif is_starting(held, pod):
             # A host port or an anti-affinity can make it wait for the very place of the held pod.
             needs_room = pod.state == "Unschedulable" and not facts.is_leaving(held.pod.node)

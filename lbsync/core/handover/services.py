@@ -34,6 +34,8 @@ class ServiceView(Struct, frozen=True, kw_only=True, dict=True):
     may_surge: bool = True
     endpoints: Mapping[str, Endpoint] = {}
     """By the pod's name."""
+    working_since: Mapping[str, float] = {}
+    """When the leader first saw each endpoint work."""
     times: BalancerTimes = BalancerTimes()
     pool: PoolView | None = None
     """None for a load balancer that lbsync does not write."""

@@ -3,9 +3,9 @@
 import math
 
 from lbsync.core.cluster.node_rules import has_exclusion_label
-from lbsync.core.handover.facts import Held
+from lbsync.core.handover.facts import Facts, Held
 from lbsync.core.handover.services import PoolView, ServiceView
-from lbsync.core.handover.timing import FAILING_PROVIDER, WHOLE_SECOND
+from lbsync.core.handover.timing import FAILING_PROVIDER, SLICE_LAG
 from lbsync.core.model.balancer import Health
 from lbsync.core.model.objects import Endpoint
 
@@ -22,11 +22,11 @@ def serves_from(held: Held, service: ServiceView, other: Endpoint) -> float:
         return math.inf
     by_timer = _passes_from(held, service, other) + service.times.start
     pool = reading(held, service)
+    if service.pool and service.pool.read_at is not None and other.node not in service.pool.members:
+        return math.inf
     if pool is None:
         unread = service.pool is not None and not service.pool.failing
         return max(by_timer, held.mark.since + FAILING_PROVIDER) if unread else by_timer
-    if other.node not in pool.members:
-        return math.inf
     if other.node in pool.health and not _every_check_fails(held, service, pool):
         return 0.0 if pool.health[other.node] is Health.HEALTHY else math.inf
     return max(by_timer, pool.members[other.node] + service.times.start)
@@ -50,20 +50,24 @@ def reading(held: Held, service: ServiceView) -> PoolView | None:
     return pool if fresh else None
 
 
-def ready_from(held: Held, name: str) -> float:
-    """The latest time at which the pod can have turned ready."""
-    pod = held.facts.pods.get(name)
-    return pod.ready_since + WHOLE_SECOND if pod and pod.ready_since else held.mark.since
+def working_since(facts: Facts, service: ServiceView, name: str) -> float:
+    """The latest time at which the slices can have begun to list the pod as ready."""
+    pod = facts.pods.get(name)
+    guess = min(facts.now, pod.ready_since + SLICE_LAG) if pod and pod.ready_since is not None else facts.now
+    return service.working_since.get(name, guess)
 
 
 def _passes_from(held: Held, service: ServiceView, other: Endpoint) -> float:
     """Any ready pod on a node makes it pass its check, the held one too."""
     beside = [other] if service.times.targets_pods else service.by_node[other.node]
-    return min(ready_from(held, each.pod) for each in beside if each.working) + held.facts.timing.kube_proxy
+    return (
+        min(working_since(held.facts, service, each.pod) for each in beside if each.working)
+        + held.facts.timing.kube_proxy
+    )
 
 
 def _every_check_fails(held: Held, service: ServiceView, pool: PoolView) -> bool:
     """Then the checks cannot show where traffic goes."""
-    settled = held.facts.now >= ready_from(held, held.pod.name) + service.times.start
+    settled = held.facts.now >= working_since(held.facts, service, held.pod.name) + service.times.start
     own_fails = pool.health.get(held.pod.node) is Health.UNHEALTHY or held.pod.node not in pool.members
     return settled and own_fails and Health.HEALTHY not in pool.health.values()

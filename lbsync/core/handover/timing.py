@@ -12,8 +12,8 @@ class Timing(Struct, frozen=True, kw_only=True):
     """From a change of an EndpointSlice until every node acts on it. kube-proxy syncs once a second."""
 
 
-WHOLE_SECOND = 1.0
-"""Kubernetes rounds the time of a pod's readiness down to this."""
+SLICE_LAG = 5.0
+"""From a pod's readiness, in whole seconds, until its slices list it. Only for those that nobody saw join."""
 STUCK_AFTER = 30.0
 """A replacement that is refused, unschedulable or not ready for this long is taken as a fact."""
 SLOWEST_START = 300.0

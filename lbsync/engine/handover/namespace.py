@@ -1,7 +1,7 @@
 """The pods, workloads and budgets of one namespace. They are watched only while a handover goes on there."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from lbsync.core.handover.facts import Facts
 from lbsync.core.handover.mark import Cause
 from lbsync.core.handover.model import WORKLOAD_KINDS, Budget, Pod, Workload
+from lbsync.core.handover.services import ServiceView
+from lbsync.core.handover.serving import working_since
 from lbsync.engine.handover.context import Context
 from lbsync.engine.handover.interfaces import Pods
 from lbsync.engine.handover.marked import first_problem
@@ -28,6 +30,8 @@ class Namespace:
         self._workloads: dict[str, dict[str, Workload]] = {kind: {} for kind in WORKLOAD_KINDS}
         self._budgets: dict[str, Budget] = {}
         self._shared_claims: dict[str, bool] = {}
+        self._working_since: dict[str, Mapping[str, float]] = {}
+        """By Service and pod, as of the last turn."""
         self._watches = [
             api.watch(pods_in(name, context.names.mark), self.pods.feed(name), on_change),
             api.watch(budgets_in(name), _by_name(self._budgets, on_change), on_change),
@@ -57,7 +61,7 @@ class Namespace:
         evicted = (pod for pod in self.in_handover() if pod.mark and pod.mark.cause is Cause.EVICTION)
         for claim in {claim for pod in evicted for claim in pod.claims} - self._shared_claims.keys():
             self._shared_claims[claim] = bool(await self._api.get(shared_claims_in(self.name), claim))
-        return replace(
+        facts = replace(
             self._context.facts(self.name, {pod.name for pod in self.in_handover()}),
             pods={pod.name: pod for pod in self.pods if not self._context.names.is_sentinel(pod)},
             workloads={each.key: each for found in self._workloads.values() for each in found.values()},
@@ -66,6 +70,18 @@ class Namespace:
             not_isolated=self.not_isolated,
             not_shown=self.not_shown,
         )
+        services = [self._timed(facts, each) for each in facts.services]
+        self._working_since = {each.name: each.working_since for each in services}
+        return replace(facts, services=services)
+
+    def _timed(self, facts: Facts, service: ServiceView) -> ServiceView:
+        seen = self._working_since.get(service.name)
+        times = {
+            name: working_since(facts, service, name) if seen is None else seen.get(name, facts.now)
+            for name, endpoint in service.endpoints.items()
+            if endpoint.working
+        }
+        return replace(service, working_since=times)
 
 
 def _by_name(found: dict[str, Any], on_change: Callable[[], None]) -> Store[Any]:

@@ -14,6 +14,7 @@ from lbsync.core.handover.model import Pod
 from lbsync.core.handover.nodes import (
     HeldNode,
     drained_nodes,
+    is_only_host,
     may_serve_on,
     observed,
     replace_at,
@@ -125,14 +126,15 @@ class NodeController:
         return min((step.again_at for step in steps), default=math.inf)
 
     def _held(self, pod: Pod, mark: Mark, facts: Facts) -> HeldNode:
-        context = self._context
-        keys = (
-            each.key
-            for each in context.services
-            if may_serve_on(pod.node, each, context.cluster.slices_of(each.key))
-        )
-        pools = {key: pool for key in keys if (pool := context.pools.view(key, [pod.node]))}
-        return observed(HeldNode(pod, mark, facts, pools, context.pools.times.stop))
+        context, node, slices = self._context, pod.node, self._context.cluster.slices_of
+        served = [each for each in context.services if may_serve_on(node, each, slices(each.key))]
+        pools = {each.key: pool for each in served if (pool := context.pools.view(each.key, [node]))}
+        moving = any(each.node == node for each in context.marked.pods)
+        lost = [
+            s.key for s in served if s.key in pools and not moving and is_only_host(node, s, slices(s.key))
+        ]
+        waited_for = {key: pool for key, pool in pools.items() if key not in lost}
+        return observed(HeldNode(pod, mark, facts, waited_for, context.pools.times.stop, lost))
 
     async def _record(self, facts: Facts) -> None:
         """Comes before any sentinel goes, since its mark goes with it."""

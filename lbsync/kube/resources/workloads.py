@@ -32,8 +32,13 @@ class _Strategy(Wire):
     rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
 
 
+class _Ordinals(Wire):
+    start: int = 0
+
+
 class _WorkloadSpec(Wire):
     replicas: int = 1
+    ordinals: _Ordinals = field(default_factory=_Ordinals)
     selector: _LabelSelector | None = None
     strategy: _Strategy = field(default_factory=_Strategy)
     update_strategy: _Strategy = field(default_factory=_Strategy)
@@ -119,6 +124,7 @@ def _workload(wire: _Workload, kind: str) -> Workload:
         controller=next((owner for owner in meta.owner_references or () if owner.controller), None),
         deleting=bool(meta.deletion_timestamp),
         replicas=replicas,
+        first_ordinal=spec.ordinals.start,
         misplaced=status.number_misscheduled,
         selector=_selector(spec.selector or _LabelSelector()),
         recreate=spec.strategy.type == "Recreate",

@@ -165,19 +165,28 @@ async def play(setup, acts, seed, stalled, limits=None):
             return [task.result() - began if task.done() and task.result() else None for task in tasks], []
         await asyncio.wait(tasks, timeout=WITHOUT_HANDOVER)
         for act, task, limit in zip(acts, tasks, limits, strict=True):
-            by_luck = act[1] == "drain" and len(acts) > 1 and _never_spares_a_pod(site)
-            if limit is not None and not by_luck and not await _ends(site, task, began + limit, player):
-                site.judge.broken.append(
-                    f"{act[1:]} ends after {limit:.0f} s without handover, but not with it"
-                )
+            if (
+                limit is None
+                or await _ends(site, task, began + limit, player)
+                or _ended_by_luck(site, act, acts)
+            ):
+                continue
+            site.judge.broken.append(f"{act[1:]} ends after {limit:.0f} s without handover, but not with it")
         await _clean_up(site, tasks)
         bugs = [each.message for each in site.lbsync.events if BUG in each.message]
         return [], site.judge.broken + bugs
 
 
-def _never_spares_a_pod(site):
-    """Then a drain ends only if something else happens to move its pods."""
-    return any(each.must_stay(0) >= each.expected for each in site.store.all("PodDisruptionBudget"))
+def _ended_by_luck(site, act, acts):
+    """Whether the goal turns on the order of the acts, or on something that no hold is part of."""
+    pods, names = site.kubernetes.pods(), [each[1] for each in acts]
+    if act[-1] == "once" and "kill_for_good" in names:
+        return True  # only lbsync could have finished that eviction
+    if len(acts) == 1:
+        return False
+    no_room = any(pod.state == "Unschedulable" for pod in pods)
+    no_spare = any(each.must_stay(0) >= each.expected for each in site.store.all("PodDisruptionBudget"))
+    return (no_spare or no_room) if act[1] == "drain" else no_room and not any(pod.mark for pod in pods)
 
 
 async def _ends(site, task, without, player):

@@ -31,8 +31,12 @@ class Judge:
 
     def node_drained(self, node):
         """Its sentinel has gone, so it may be switched off now."""
+        hosts = {pod.node for pod in self._kubernetes.pods() if pod.alive}
         for key, balancer in self._site.traffic.balancers.items():
-            if balancer.owned and node in balancer.receiving() and not balancer.failure():
+            hopeless = self._store.now < self._excused_until[key] or (
+                balancer.service.local and hosts <= {node}
+            )
+            if balancer.owned and node in balancer.receiving() and not (balancer.failure() or hopeless):
                 self._break(f"the drain of node {node} ends while {key} still sends it traffic")
 
     def nothing_is_left(self):
@@ -77,7 +81,9 @@ class Judge:
             selected = [
                 p for p in self._kubernetes.pods() if balancer.service.selector.items() <= p.labels.items()
             ]
-            others = [each for each in selected if each.uid != pod.uid and each.alive]
+            leaving = {node.name for node in self._store.all("Node") if node.cordoned} - balancer.members
+            reached = (each for each in selected if not (balancer.service.local and each.node in leaving))
+            others = [each for each in reached if each.uid != pod.uid and each.alive]
             if any(each.uid == pod.uid for each in selected) and self._is_hopeless(pod, others, waited):
                 self.excuse([key])
 
@@ -103,7 +109,13 @@ class Judge:
     def _pod_changed(self, before, pod):
         if before and before.working and not (pod and pod.working) and not is_going(before):
             self._unsettled_at = self._store.now
-        if not (before and pod and pod.mark and pod.working) or NAMES.sentinel in pod.labels:
+        if not (before and pod and pod.mark and pod.working):
+            return
+        if NAMES.sentinel in pod.labels:
+            staying = {node.name for node in self._store.all("Node") if not node.cordoned}
+            self.last_pod_held |= not any(
+                each.working and each.node in staying for each in self._kubernetes.pods()
+            )
             return
         others = [each for each in self._kubernetes.pods() if each.uid != pod.uid and each.working]
         if not any(not is_going(each) for each in others):

@@ -30,6 +30,8 @@ class Kubernetes:
         self.apart = False
         """No two pods of the application share a node, as with a host port."""
         self.start_seconds = 2.0
+        self.report_lag = 0.2
+        """The least time until the kubelet reports that a process has exited."""
         self.running = set()
         """The UIDs of the pods whose process answers."""
         self.shown = {}
@@ -106,7 +108,9 @@ class Kubernetes:
         self.on_stop(pod)
         report = {"ready_since": None, "state": "NotReady", **fields}
         self._after(
-            self.store.random.uniform(0.2, 1.0), pod, lambda pod: self.store.change("Pod", pod.name, **report)
+            self.store.random.uniform(self.report_lag, 1.0),
+            pod,
+            lambda pod: self.store.change("Pod", pod.name, **report),
         )
 
     def expire(self, pod, lifetime):

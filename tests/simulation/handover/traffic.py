@@ -14,6 +14,8 @@ class LoadBalancer:
         self.healthy = set()
         self.stopping = {}
         """The removed nodes that still get new connections."""
+        self.busy = False
+        """Its open connections never end."""
         self.tables = {}
         """By node: what its kube-proxy has made of the slices, as the ready and the terminating endpoints."""
         self._traffic, self._store, self._turning = traffic, traffic.store, {}
@@ -158,10 +160,11 @@ class SimulatedProvider(Provider):
             nodes[n].ipv4: Health.HEALTHY if n in balancer.healthy else Health.UNHEALTHY
             for n in balancer.members
         }
+        draining = nodes.keys() - balancer.members if balancer.busy else balancer.stopping
         return Balancer(
             owner=spec.owner,
             ingress=[Ingress(ip="203.0.113.1")],
             targets=[Target(nodes[name].ipv4, name) for name in sorted(balancer.members)],
-            draining=[Target(nodes[name].ipv4, name) for name in sorted(balancer.stopping)],
+            draining=[Target(nodes[name].ipv4, name) for name in sorted(draining)],
             health=health if self.capabilities.health_poll else {},
         )

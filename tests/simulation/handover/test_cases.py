@@ -1,0 +1,160 @@
+"""Cases whose times are too long for a test against real controllers."""
+
+import asyncio
+from unittest import mock
+
+from lbsync.core.handover.mark import Phase
+from tests.simulation.clock import run_on_virtual_time
+from tests.simulation.handover import drainers
+from tests.simulation.handover.kubernetes import BAD
+from tests.simulation.handover.site import Setup, running
+
+AWS = {"notice": 60, "start": 60, "claimed_start": 300, "stop": 120, "timeout": 600}
+
+
+def played(**setup):
+    """Runs the test on virtual time, with a site that serves. It must break no promise."""
+
+    def decorate(test):
+        async def play():
+            async with running(Setup(**setup)) as site:
+                await test(site)
+                assert site.judge.broken == []
+
+        return lambda: run_on_virtual_time(play())
+
+    return decorate
+
+
+async def drain(site, tool="kubectl"):
+    """Of the first pod's node. Returns how long it took."""
+    began = site.store.now
+    await drainers.drain(site.kubernetes, site.kubernetes.pods()[0].node, tool)
+    return site.store.now - began
+
+
+@played(nodes=6, **AWS)
+async def test_with_the_times_of_aws_three_replicas_roll_out_within_helms_five_minutes(site):
+    site.change(revision="2")
+    assert await site.until(site.controller.has_rolled_out) < 300
+    assert site.judge.losses == 0
+
+
+@played(nodes=6, services=("local",), notice=60, start=60, timeout=600)
+async def test_so_they_do_behind_an_nlb_that_lbsync_does_not_write(site):
+    site.change(revision="2")
+    assert await site.until(site.controller.has_rolled_out) < 300
+    assert site.judge.losses == 0
+
+
+@played(**AWS)
+async def test_a_drain_that_cluster_autoscaler_gives_up_is_finished(site):
+    pod = site.kubernetes.pods()[0]
+    site.spawn(drainers.drain(site.kubernetes, pod.node, "cluster-autoscaler"))
+    await drainers.gone(site.store, pod)
+    assert not site.store.get("Node", pod.node).cordoned
+    assert site.said("HandoverUndone") == []
+
+
+@played(services=("owned",), hold_nodes=True, timeout=600)
+async def test_a_node_that_cannot_leave_its_pool_is_held_once_however_long_the_drainer_rests(site):
+    site.provider.failing = {"writes"}
+    assert 600 <= await drain(site, "OpenShift") < 1000
+    assert len(site.said("HandoverTimedOut")) == 1
+
+
+@played(replicas=1, quota=1)
+async def test_a_lone_pod_that_keeps_its_replacement_out_of_the_quota_goes_after_30_seconds(site):
+    assert 30 <= await drain(site) < 40
+    assert "Requests to Service web0 will fail" in site.said("HandoverNoReplacement")[0]
+
+
+@played(replicas=1, max_unavailable=1, timeout=600)
+async def test_the_last_pod_waits_for_a_replacement_that_does_not_start_and_names_it(site):
+    (pod,) = site.kubernetes.pods()
+    site.change(revision=BAD)
+    assert await site.until(lambda: site.said("HandoverNoReplacement")) <= 31
+    (replacement,) = [each.name for each in site.kubernetes.pods() if each.uid != pod.uid]
+    assert f"pod {replacement} (ImagePullBackOff)" in site.said("HandoverNoReplacement")[0]
+    assert site.store.get("Pod", pod.name).mark.obstacle == f"pod/{replacement}"
+    # It ends before the Deployment's progress deadline, which is as long as the time-out.
+    assert 500 < await site.until(lambda: site.said("HandoverTimedOut")) < 560
+
+
+@played(replicas=1, nodes=1, apart=True, max_unavailable=1)
+async def test_a_rollout_whose_new_pod_needs_the_place_of_the_old_one_ends(site):
+    site.change(revision="2")
+    assert await site.until(site.controller.has_rolled_out) < 45
+
+
+@played(replicas=1, max_surge=0, max_unavailable=1)
+async def test_one_replica_that_may_not_run_twice_is_not_held(site):
+    site.change(revision="2")
+    await site.until(site.controller.has_rolled_out)
+    assert site.controller.refusals == 0
+
+
+@played(kind="Rollout", replicas=1)
+async def test_a_replica_set_at_zero_is_held_for_its_successor_but_not_for_nothing(site):
+    site.change(revision="2")
+    await site.until(site.controller.has_rolled_out)
+    refusals = site.controller.refusals
+    assert refusals and site.judge.losses == 0
+    site.change(replicas=0)
+    await site.until(site.controller.has_rolled_out)
+    assert site.controller.refusals == refusals
+
+
+@played(services=("local",), notice=60)
+async def test_the_kubelet_ends_an_isolated_pod_if_lbsync_is_gone_for_good(site):
+    site.change(replicas=2)
+    await site.until(
+        lambda: any(pod.mark and pod.mark.phase is Phase.DRAIN for pod in site.kubernetes.pods())
+    )
+    site.lbsync.kill(standby_too=True)
+    await asyncio.sleep(site.timeout + 5)
+    assert sorted(pod.finished for pod in site.kubernetes.pods()) == [False, False, True]
+    site.lbsync.start()
+    await site.until(lambda: len(site.kubernetes.pods()) == 2)
+
+
+@played(replicas=3, nodes=2, services=("local",))
+async def test_a_pod_is_not_shown_as_terminating_beside_one_that_has_just_exited(site):
+    """kube-proxy would fall back to both."""
+    pods = site.kubernetes.pods()
+    first, second = [pod for pod in pods if sum(each.node == pod.node for each in pods) == 2]
+    site.store.change("Node", first.node, cordoned=True)
+    site.traffic.proxy_lag, site.kubernetes.report_lag = 0.1, 0.9
+    await site.kubernetes.evict(first.name)
+    while not site.store.get("Pod", first.name).terminating:
+        await asyncio.sleep(0.01)
+    await site.kubernetes.evict(second.name)
+    await asyncio.sleep(0.4)
+    assert site.store.get("Pod", second.name).mark.gate == "neighbours_stopped"
+    await drainers.gone(site.store, second)
+
+
+@played()
+async def test_the_node_leaves_the_pool_before_the_pod_is_shown_as_terminating(site):
+    """Calico's eBPF mode drops the traffic of a terminating endpoint."""
+    pod, (balancer,), seen = site.kubernetes.pods()[0], site.traffic.balancers.values(), []
+    site.store.on("EndpointSlice", lambda _, piece: piece.shown and seen.append(pod.node in balancer.members))
+    await drain(site)
+    assert seen and not any(seen)
+
+
+@played(stop=5)
+async def test_a_release_that_cuts_open_connections_says_so(site):
+    (balancer,) = site.traffic.balancers.values()
+    balancer.busy = True
+    assert 5 + 15 <= await drain(site) < 30
+    assert "were still open" in site.said("HandoverReleased")[0]
+
+
+@played(replicas=2, services=("local",))
+async def test_a_bug_in_the_planner_lets_the_pods_go_and_ends_no_process(site):
+    site.judge.excuse()
+    with mock.patch("lbsync.engine.handover.pods.plan_handovers", side_effect=OverflowError):
+        assert await drain(site) < 10
+    assert "OverflowError" in site.said("HandoverFailed")[0]
+    assert not any(replica.task.done() for replica in site.lbsync.replicas)
