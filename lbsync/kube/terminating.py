@@ -37,6 +37,11 @@ class AnnotatedSlice(Wire):
     def uids(self, annotation: str) -> set[str]:
         return uids_in((self.metadata.annotations or {}).get(annotation, ""))
 
+    def ready(self) -> set[str]:
+        return {
+            each.target_ref.uid for each in self.endpoints or () if each.conditions.get("ready") is not False
+        }
+
     def not_shown(self, annotation: str) -> dict[int, _Endpoint]:
         """By position, the endpoints that the annotation names, but that do not terminate."""
         uids = self.uids(annotation)
@@ -56,8 +61,13 @@ def uids_in(annotation: str) -> set[str]:
     return set(annotation.split(",")) - {""}
 
 
-def json_patch(piece: AnnotatedSlice, annotation: str) -> list[object]:
-    """The webhook's answer. It only ever turns an endpoint towards terminating."""
+def json_patch(before: AnnotatedSlice, piece: AnnotatedSlice, annotation: str) -> list[object]:
+    """The webhook's answer to an update. It only ever turns an endpoint towards terminating.
+
+    If the other ready endpoints go, the annotated ones come back at once, even while there is no leader.
+    """
+    if piece.ready() <= piece.uids(annotation) and before.ready() and before.endpoints != piece.endpoints:
+        return []
     shown = {"ready": False, "terminating": True}
     return [
         {"op": "add", "path": f"/endpoints/{position}/conditions", "value": each.conditions | shown}

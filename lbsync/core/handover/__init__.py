@@ -1,1 +1,1 @@
-"""Deciding when a pod or a node that is asked to go may go. See docs/handover.md."""
+"""Deciding when a pod or a node that is asked to go may go. See docs/drains.md."""

@@ -111,7 +111,10 @@ class Webhook:
     async def _review(self, wire: _Request) -> tuple[str, dict[str, Any]]:
         what = wire.operation, wire.resource.resource, wire.sub_resource
         if what == ("UPDATE", "endpointslices", ""):
-            patch = json_patch(msgspec.json.decode(wire.object, type=AnnotatedSlice), self._names.terminating)
+            before, piece = (
+                msgspec.json.decode(each, type=AnnotatedSlice) for each in (wire.old_object, wire.object)
+            )
+            patch = json_patch(before, piece, self._names.terminating)
             change = {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
             return "slice", _ADMITTED | change
         if what == ("CREATE", "pods", "eviction"):

@@ -196,7 +196,10 @@ class Kubernetes:
 
     def _update(self, piece):
         uids, listed = self.shown.get(piece.key, ()), self._uids[piece.key]
-        if uids and self.webhook.mutates():
+        before = (self.store.get("EndpointSlice", piece.key) or piece).endpoints
+        no_other = all(listed[each.pod] in uids for each in piece.endpoints if each.working)
+        comes_back = no_other and before != piece.endpoints and any(each.working for each in before)
+        if uids and self.webhook.mutates() and not comes_back:
             endpoints = (
                 replace(each, working=False, terminating=True) if listed[each.pod] in uids else each
                 for each in piece.endpoints
