@@ -81,9 +81,8 @@ async def test_an_incident(site, cluster, hook):
         *nodes("abcde"), endpoint_slice("web", "a"), endpoint_slice("local", "a"), service("web"), local
     )
     assert "No controller has published" in (await site.ask("plan")).err
-    controller = await site.start(
-        "--resync-period=500ms", "--local-removal-delay=1h", "--departure-taint=example.com/leaving"
-    )
+    quick = "--resync-period=500ms", "--provider-option=start-time=1s"
+    controller = await site.start(*quick, "--local-removal-delay=1h", "--departure-taint=example.com/leaving")
     for name in ("web", "local"):
         await becomes(lambda name=name: condition(cluster, name, "Healthy"), "True")
     await published(cluster, lambda pools: len(pools) == 2 and pools["default/web"].get("healthy") == 5)

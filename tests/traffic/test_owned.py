@@ -15,6 +15,10 @@ def test_nothing_is_lost(loses_nothing, scenario):
     loses_nothing(scenario)
 
 
+def test_one_command_explains_each_of_three_incidents(loses_nothing):
+    loses_nothing("three_incidents")
+
+
 def test_the_upstream_rule_cuts_connections_at_a_power_off(run):
     outcome = run("cordon_then_power_off", "upstream")
     assert outcome.failed > 0 and outcome.cut > 0
