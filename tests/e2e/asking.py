@@ -1,27 +1,37 @@
 """Asking the commands and the cluster, as an operator does."""
 
 import asyncio
+import io
 import json
 import os
 import re
 import subprocess
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
 
+from lbsync.cli import main
 from lbsync.core.handover.mark import Cause, Mark, Phase
 from lbsync.core.handover.names import HandoverNames
 from tests.lab.binaries import binary
-from tests.lab.command import lbsync
 from tests.lab.objects import CLASS
 from tests.lab.processes import isolated_env
 
 
-def command_as(kubeconfig):
+async def in_this_process(*words):
+    """Spares the start-up of `lbsync`. It borrows stdout, so only one may run at a time."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2))
+    with redirect_stdout(out), redirect_stderr(err):
+        code = await asyncio.to_thread(main, [str(word) for word in words])
+    return subprocess.CompletedProcess(words, code, *(each.buffer.getvalue().decode() for each in (out, err)))
+
+
+def command_as(kubeconfig, run=in_this_process):
     async def command(*words, code=0):
-        done = await lbsync(*words, f"--kubeconfig={kubeconfig}")
+        done = await run(*words, f"--kubeconfig={kubeconfig}")
         assert done.returncode == code, done.stdout + done.stderr
         text = " ".join(done.stdout.split())
         return SimpleNamespace(

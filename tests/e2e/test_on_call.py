@@ -14,7 +14,7 @@ from scripts.render_manifests import CHART
 from tests.cli.large import large_cluster, name_of
 from tests.deploy.tools import run
 from tests.e2e.asking import command_as, condition, held_pod
-from tests.lab.command import LBSYNC
+from tests.lab.command import LBSYNC, lbsync
 from tests.lab.objects import CLASS, EXCLUDE, endpoint_slice, nodes, service
 from tests.lab.processes import Process, becomes, eventually
 
@@ -272,5 +272,5 @@ async def test_a_command_runs_the_credential_plugin_once(cluster, tmp_path):
     config["users"][0]["user"] = {"exec": plugin}
     (path := cluster.kubeconfig.with_name("with-plugin")).write_text(yaml.safe_dump(config))
     await cluster.create(*nodes("ab"), service("web", "Local"), endpoint_slice("web", "a", "b"))
-    await command_as(path)("doctor", "--provider=mock")
+    await command_as(path, lbsync)("doctor", "--provider=mock")
     assert (tmp_path / "runs").read_text() == "ran\n"

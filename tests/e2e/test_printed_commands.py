@@ -1,29 +1,22 @@
 """Every kubectl command that lbsync prints, pasted into a shell with the real kubectl."""
 
-import asyncio
-import io
 import re
 import time
-from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
 
-from lbsync.cli import main
 from tests.diagnose.workloads import hooked, web, workload
-from tests.e2e.asking import held_pod, paste, printed_commands
+from tests.e2e.asking import held_pod, in_this_process, paste, printed_commands
 from tests.lab.objects import EXCLUDE, endpoint_slice, nodes
 
 
 @pytest.fixture
 def ask(cluster):
-    """In this process, which spares a start-up for each question."""
+    async def ask(*words):
+        done = await in_this_process(*words, f"--kubeconfig={cluster.kubeconfig}")
+        return done.stdout + done.stderr
 
-    def run(words):
-        with redirect_stdout(io.StringIO()) as out, redirect_stderr(out):
-            main([*words, f"--kubeconfig={cluster.kubeconfig}"])
-        return out.getvalue()
-
-    return lambda *words: asyncio.to_thread(run, words)
+    return ask
 
 
 @pytest.fixture
@@ -111,3 +104,8 @@ async def test_the_dumps_that_it_asks_for_are_enough(cluster, ask, follow, tmp_p
     [more] = re.findall(r"kubectl get .*? json", " ".join((await ask(*flags)).split()))
     (tmp_path / "more.json").write_text(await paste(more, cluster.kubeconfig))
     assert "have no preStop hook" in " ".join((await ask(*flags)).split())
+
+    (tmp_path / "more.json").unlink()
+    [name] = re.findall(r"kubectl get namespace .*", await ask(*flags, "--provider=mock"))
+    uid = (await cluster.get("Namespace", "kube-system"))["metadata"]["uid"]
+    assert await paste(name, cluster.kubeconfig) == uid

@@ -6,6 +6,7 @@ import yaml
 
 from tests.deploy.tools import run
 from tests.e2e.asking import command_as, paste, printed_commands
+from tests.lab.command import lbsync
 from tests.lab.nodes.images import NGINX
 from tests.traffic.apps import App
 from tests.traffic.scenarios.base import scenario
@@ -28,7 +29,7 @@ async def as_reader(site):
         f"--serviceaccount=default:{site.namespace}",
     )
     token = await site.cluster.token(site.namespace)
-    ask = command_as(site.cluster.plane.write_kubeconfig(site.namespace, token=token))
+    ask = command_as(site.cluster.plane.write_kubeconfig(site.namespace, token=token), lbsync)
 
     async def says(command, *words):
         async def check():
