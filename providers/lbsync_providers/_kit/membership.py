@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from ipaddress import ip_address
+from itertools import chain
 
 from lbsync.provider import Balancer, Health, Target
 
@@ -27,41 +28,23 @@ def classify(
     A target is full if it serves on every port, and draining if it drains on every port that has it.
     All three are by target ID. Leave a target out of a port's health where that is unknown.
     """
-    states: dict[str, list[State]] = {}
-    for port in ports:
-        for id_, state in port.items():
-            states.setdefault(id_, []).append(state)
     full: list[Target] = []
     partial: list[Target] = []
     draining: list[Target] = []
-    for id_, found in states.items():
-        if found.count(State.SERVING) == len(ports):
+    overall = {}
+    for id_ in dict.fromkeys(chain(*ports)):
+        states, reports = {port.get(id_) for port in ports}, {port.get(id_) for port in health}
+        if states == {State.SERVING}:
             group = full
         else:
-            group = draining if found.count(State.DRAINING) == len(found) else partial
+            group = draining if states <= {State.DRAINING, None} else partial
         group.append(Target(id_, nodes.get(id_, "") if nodes else ""))
-    return Balancer(
-        targets=full, partial=partial, draining=draining, health=_overall(health, states, len(ports))
-    )
-
-
-def _overall(
-    health: Sequence[Mapping[str, Health]], states: Mapping[str, Sequence[State]], ports: int
-) -> dict[str, Health]:
-    """Healthy takes every port's word. One port that fails, drains or lacks the target makes it unhealthy."""
-    reports: dict[str, list[Health]] = {}
-    for port in health:
-        for id_, report in port.items():
-            reports.setdefault(id_, []).append(report)
-    overall = {}
-    for id_, found in reports.items():
-        if id_ not in states:
-            continue
-        if Health.UNHEALTHY in found or len(states[id_]) < ports or State.DRAINING in states[id_]:
+        # Healthy takes every port's word. One port that fails, drains or lacks the target makes it unhealthy.
+        if Health.UNHEALTHY in reports or (any(reports) and states & {State.DRAINING, None}):
             overall[id_] = Health.UNHEALTHY
-        elif len(found) == len(health):
+        elif reports == {Health.HEALTHY}:
             overall[id_] = Health.HEALTHY
-    return overall
+    return Balancer(targets=full, partial=partial, draining=draining, health=overall)
 
 
 def canonical_address(address: str) -> str:
