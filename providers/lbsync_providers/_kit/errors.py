@@ -35,6 +35,17 @@ def ignoring(*codes: str | int) -> Iterator[None]:
             raise
 
 
+@contextmanager
+def raising(error: Callable[[str], ProviderError], *codes: str | int) -> Iterator[None]:
+    """Raises `error(message)` in place of an ApiError that has one of these codes or statuses."""
+    try:
+        yield
+    except ApiError as found:
+        if found.code in codes or found.status in codes:
+            raise error(str(found)) from None
+        raise
+
+
 def unless_refused(read: Callable[[], T]) -> T | None:
     """For what must go on while a Service is refused: its status, and keeping its targets in step."""
     try:

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 import httpx
@@ -16,6 +17,47 @@ T = TypeVar("T")
 
 _THROTTLED_SECONDS = 5.0
 _NULL = msgspec.Raw(b"null")
+
+
+class Reply(msgspec.Struct, frozen=True):
+    cloud: str
+    asked: str
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def member(self, key: str, shape: type[T]) -> T:
+        """The member `key` of the JSON. Anything else is an error, so that a reply never looks empty."""
+        if (found := self.optional(key, shape)) is None:
+            raise self._unreadable(f"it has no {key!r}")
+        return found
+
+    def optional(self, key: str, shape: type[T]) -> T | None:
+        """The same for a member that may be missing or null."""
+        member = self.whole(dict[str, msgspec.Raw]).get(key, _NULL)
+        return None if member == _NULL else self._decode(member, shape)
+
+    def failure(self, key: str, shape: type[T]) -> T | None:
+        """The API's own account of an error. None if something else answered, such as a proxy."""
+        with suppress(ProviderError):
+            return self.optional(key, shape)
+        return None
+
+    def whole(self, shape: type[T]) -> T:
+        return self._decode(self.content, shape)
+
+    def _decode(self, text: bytes | msgspec.Raw, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(text, type=shape)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise self._unreadable(one_line(str(error))) from None
+
+    def _unreadable(self, why: str) -> ProviderError:
+        return ProviderError(f"{self.cloud}: cannot read the reply to {self.asked}: {why}")
 
 
 class Http:
@@ -42,55 +84,25 @@ class Http:
         headers: Mapping[str, str] | None = None,
         query: Mapping[str, str | int] | None = None,
         body: Json | None = None,
-        is_quota: Callable[[httpx.Response], bool] = lambda _: True,
-    ) -> httpx.Response:
+        is_quota: Callable[[Reply], bool] = lambda _: True,
+    ) -> Reply:
         """`is_quota` is for an API that answers 429 for other reasons too."""
         await permit(write=write)
         try:
-            async with self._client.stream(method, url, headers=headers, params=query, json=body) as reply:
-                encoding = reply.headers.pop("Content-Encoding", "")
-                content = await read_body(reply.aiter_raw(), encoding, f"{self._cloud}: {asked(reply)}")
+            async with self._client.stream(method, url, headers=headers, params=query, json=body) as raw:
+                asked, encoding = f"{method} {raw.request.url.path}", raw.headers.get("Content-Encoding", "")
+                content = await read_body(raw.aiter_raw(), encoding, f"{self._cloud}: {asked}")
         except httpx.HTTPError as error:
             # The text of a LocalProtocolError quotes the offending header, which may be the token.
             why = "" if isinstance(error, httpx.LocalProtocolError) else one_line(str(error))
             raise ProviderError(f"{self._cloud}: {method} {url}: {why or type(error).__name__}") from None
-        response = httpx.Response(
-            reply.status_code, headers=reply.headers, content=content, request=reply.request
-        )
-        if response.status_code == 429 and is_quota(response):
+        reply = Reply(self._cloud, asked, raw.status_code, raw.headers, content)
+        if reply.status == 429 and is_quota(reply):
             wait = retry_after_seconds(reply.headers.get("Retry-After"))
             raise Throttled(
                 f"{self._cloud}: the API's request quota is used up", retry_after=wait or _THROTTLED_SECONDS
             )
-        return response
-
-    def read(self, response: httpx.Response, key: str, shape: type[T]) -> T:
-        """The member `key` of a JSON reply. Anything else is an error, so that it never looks empty."""
-        found = self.read_optional(response, key, shape)
-        if found is None:
-            raise self._unreadable(response, f"it has no {key!r}")
-        return found
-
-    def read_optional(self, response: httpx.Response, key: str, shape: type[T]) -> T | None:
-        """The same for a member that may be missing or null."""
-        member = self.read_whole(response, dict[str, msgspec.Raw]).get(key, _NULL)
-        return None if member == _NULL else self._decode(response, member, shape)
-
-    def read_whole(self, response: httpx.Response, shape: type[T]) -> T:
-        return self._decode(response, response.content, shape)
-
-    def _decode(self, response: httpx.Response, text: bytes | msgspec.Raw, shape: type[T]) -> T:
-        try:
-            return msgspec.json.decode(text, type=shape)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise self._unreadable(response, one_line(str(error))) from None
-
-    def _unreadable(self, response: httpx.Response, why: str) -> ProviderError:
-        return ProviderError(f"{self._cloud}: cannot read the reply to {asked(response)}: {why}")
-
-
-def asked(response: httpx.Response) -> str:
-    return f"{response.request.method} {response.request.url.path}"
+        return reply
 
 
 def base_url(text: str) -> str:

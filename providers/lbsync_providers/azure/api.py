@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import TypeVar
 
-import httpx
 from msgspec import Struct
 
 from lbsync.provider import Busy, ConfigError, ProviderError
 from lbsync_providers._kit.errors import ApiError, ignoring, one_line
-from lbsync_providers._kit.http import Http, asked
+from lbsync_providers._kit.http import Http, Reply
 from lbsync_providers._kit.polling import Patience, growing_pauses
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.azure.credentials import Tokens
@@ -56,9 +55,9 @@ class Api:
 
     async def get(self, id_: str) -> Json | None:
         with ignoring(*_ABSENT):
-            response = await self._request("GET", self._url(id_))
-            self._http.read(response, "properties", Json)
-            return self._http.read_whole(response, Json)
+            reply = await self._request("GET", self._url(id_))
+            reply.member("properties", Json)
+            return reply.whole(Json)
         return None
 
     async def put(self, id_: str, resource: Json) -> str | None:
@@ -72,7 +71,7 @@ class Api:
 
         async def look() -> _Operation:
             with ignoring(*_ABSENT):
-                return self._http.read_whole(await self._request("GET", operation), _Operation)
+                return (await self._request("GET", operation)).whole(_Operation)
             return _Operation("Succeeded")  # Azure has forgotten it, and the next read tells the rest
 
         found = await patience.poll(await look(), look, _running, growing_pauses(FIRST_PAUSE, 3))
@@ -84,46 +83,45 @@ class Api:
 
     async def ask(self, id_: str, shape: type[T]) -> T | None:
         """A POST that only reads, and whose answer comes later. None if time runs out."""
-        response = await self._request("POST", self._url(id_))
-        if response.status_code == 202 and (location := self._follow(response, "Location")):
-            response = await Patience().poll(
+        reply = await self._request("POST", self._url(id_))
+        if reply.status == 202 and (location := self._follow(reply, "Location")):
+            reply = await Patience().poll(
                 await self._request("GET", location),
                 lambda: self._request("GET", location),
-                lambda found: found.status_code == 202,
+                lambda found: found.status == 202,
                 growing_pauses(FIRST_PAUSE, 3),
             )
-        return None if response.status_code == 202 else self._http.read_whole(response, shape)
+        return None if reply.status == 202 else reply.whole(shape)
 
     def _url(self, id_: str) -> str:
         return f"{self._endpoint}{id_}?api-version={API_VERSION}"
 
-    def _follow(self, response: httpx.Response, header: str) -> str | None:
+    def _follow(self, reply: Reply, header: str) -> str | None:
         """The URL in a header, moved to the configured endpoint: the token goes to no other host."""
-        found = re.search("/subscriptions/[!-~]+$", response.headers.get(header, ""))
+        found = re.search("/subscriptions/[!-~]+$", reply.headers.get(header, ""))
         return self._endpoint + found[0] if found else None
 
-    async def _request(self, method: str, url: str, body: Json | None = None) -> httpx.Response:
+    async def _request(self, method: str, url: str, body: Json | None = None) -> Reply:
         token = await self._tokens.get()
         headers = {"Authorization": f"Bearer {token}"} | ({"If-Match": body["etag"]} if body else {})
-        response = await self._http.send(
+        reply = await self._http.send(
             method,
             url,
             write=method == "PUT",
             headers=headers,
             body=body,
-            is_quota=lambda reply: _LOCKED.isdisjoint(self._failure(reply).codes()),
+            is_quota=lambda reply: _LOCKED.isdisjoint(_failure(reply).codes()),
         )
-        if response.is_success:
-            return response
-        failure = self._failure(response)
+        if reply.ok:
+            return reply
+        failure = _failure(reply)
         failure.message = (failure.message or "").replace(token, "***")
-        raise _error(asked(response), response.status_code, failure)
+        raise _error(reply.asked, reply.status, failure)
 
-    def _failure(self, response: httpx.Response) -> Failure:
-        try:
-            return self._http.read(response, "error", Failure)
-        except ProviderError:
-            return Failure(f"HTTP {response.status_code}", "the reply is not from Azure Resource Manager")
+
+def _failure(reply: Reply) -> Failure:
+    unknown = Failure(f"HTTP {reply.status}", "the reply is not from Azure Resource Manager")
+    return reply.failure("error", Failure) or unknown
 
 
 def _error(what: str, status: int, failure: Failure) -> ProviderError:

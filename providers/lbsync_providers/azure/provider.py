@@ -19,7 +19,7 @@ from lbsync.provider import (
     Target,
     TargetRejected,
 )
-from lbsync_providers._kit.errors import ApiError
+from lbsync_providers._kit.errors import raising
 from lbsync_providers._kit.membership import State, canonical_address, classify
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.azure.api import Api
@@ -151,13 +151,9 @@ class AzureProvider(Provider):
             for address in addresses:
                 self._draining_since.get(id_, {}).pop(address, None)
 
-        try:
+        with raising(TargetRejected, 400):  # such as an address outside the virtual network
             if not await self._writer.edit(id_, add):
                 raise ProviderError(f"azure: pool {id_} does not exist")
-        except ApiError as error:
-            if error.status == 400:  # such as an address outside the virtual network
-                raise TargetRejected(str(error)) from None
-            raise
 
     async def _families(self, rules: Sequence[Rule]) -> list[Family]:
         """A pool takes only the family of its frontend."""

@@ -7,12 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import Generic, Literal, TypeVar
 
-import httpx
 from msgspec import Struct
 
 from lbsync.provider import Busy, ConfigError, ProviderError, Throttled
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, ignoring, one_line
-from lbsync_providers._kit.http import Http, asked
+from lbsync_providers._kit.http import Http, Reply
 from lbsync_providers._kit.polling import Patience, growing_pauses
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
@@ -90,9 +89,9 @@ class Api:
 
     async def get(self, path: str) -> Json | None:
         with ignoring(404):
-            response = await self._request("GET", path, write=False)
-            self._http.read(response, "name", str)
-            return self._http.read_whole(response, Json)
+            reply = await self._request("GET", path, write=False)
+            reply.member("name", str)
+            return reply.whole(Json)
         return None
 
     async def list(self, path: str, shape: type[T], body: Json | None = None, **only: str) -> Sequence[T]:
@@ -100,22 +99,22 @@ class Api:
         items, paging = list[T](), Paging(f"gcp: {path}")
         query: Json = {"maxResults": 500, **only}
         while True:
-            response = await self._request("POST" if body else "GET", path, body, query, write=False)
-            paging.count(response.content)
-            page = self._http.read_whole(response, _Page[shape])  # type: ignore[valid-type]
+            reply = await self._request("POST" if body else "GET", path, body, query, write=False)
+            paging.count(reply.content)
+            page = reply.whole(_Page[shape])  # type: ignore[valid-type]
             items += page.items
             if not page.next_page_token:
                 return items
             query["pageToken"] = page.next_page_token
 
     async def start(self, method: str, path: str, body: Json | None = None) -> Operation:
-        return self._http.read_whole(await self._request(method, path, body, write=True), Operation)
+        return (await self._request(method, path, body, write=True)).whole(Operation)
 
     async def look(self, operation: Operation) -> Operation | None:
         """None if Google no longer remembers it."""
         with ignoring(404):
-            response = await self._request("GET", path_of(operation.self_link), write=False)
-            return self._http.read_whole(response, Operation)
+            reply = await self._request("GET", path_of(operation.self_link), write=False)
+            return reply.whole(Operation)
         return None
 
     async def begin(self, key: str, method: str, path: str, body: Json | None = None) -> None:
@@ -145,24 +144,21 @@ class Api:
 
     async def _request(
         self, method: str, path: str, body: Json | None = None, query: Json | None = None, *, write: bool
-    ) -> httpx.Response:
+    ) -> Reply:
         token = await self._tokens.get()
         url, headers = f"{self._endpoint}/{path}", {"Authorization": f"Bearer {token}"}
-        response = await self._http.send(method, url, write=write, headers=headers, query=query, body=body)
-        if response.is_success:
-            return response
-        if response.status_code == 401:
+        reply = await self._http.send(method, url, write=write, headers=headers, query=query, body=body)
+        if reply.ok:
+            return reply
+        if reply.status == 401:
             self._tokens.forget()
-        try:
-            failure = self._http.read(response, "error", Failure)
-        except ProviderError:
-            failure = Failure()
-        if not failure.errors:
-            code = f"HTTP {response.status_code}"
-            message = f"gcp: {asked(response)}: the reply ({code}) is not from the Compute Engine API"
+        failure = reply.failure("error", Failure)
+        if not (failure and failure.errors):
+            code = f"HTTP {reply.status}"
+            message = f"gcp: {reply.asked}: the reply ({code}) is not from the Compute Engine API"
             raise ApiError(message, code)
         failure.errors[0].message = (failure.errors[0].message or failure.message).replace(token, "***")
-        raise _error(asked(response), response.status_code, failure)
+        raise _error(reply.asked, reply.status, failure)
 
 
 def _error(what: str, status: int, failure: Failure) -> ProviderError:

@@ -17,7 +17,7 @@ from lbsync.provider import (
     TargetRejected,
     Throttled,
 )
-from lbsync_providers._kit.errors import ApiError, ignoring
+from lbsync_providers._kit.errors import ApiError, ignoring, raising
 from lbsync_providers._kit.membership import State, classify
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import Json
@@ -181,15 +181,14 @@ class Endpoints:
         async def absent() -> set[str]:
             return names - (await self._not_draining(group) - memory.leaving())
 
+        def rejected(why: str) -> TargetRejected:
+            named = names.intersection(re.findall(r"(?:instances/|')([-a-z0-9]+)(?![-\w/.])", why))
+            return TargetRejected(why, (f"{zone_of(group)}/{name}" for name in named))
+
         with ignoring(400, 404):  # an earlier attach's fault, which comes again if it concerns these
             await self._api.finish(group, patience)
-        try:
+        with raising(rejected, 400, 404):
             await _send_what_is_needed(attach, names, absent)
-        except ApiError as error:
-            if error.status not in (400, 404):
-                raise
-            named = names.intersection(re.findall(r"(?:instances/|')([-a-z0-9]+)(?![-\w/.])", str(error)))
-            raise TargetRejected(str(error), (f"{zone_of(group)}/{name}" for name in named)) from None
 
     async def _detach(self, group: str, names: set[str]) -> None:
         async def detach(some: set[str]) -> None:

@@ -4,12 +4,10 @@ import os
 import re
 from typing import TypeVar
 
-import httpx
-
 from lbsync.provider import Busy, ConfigError, Options, ProviderError
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, ignoring, one_line
 from lbsync_providers._kit.files import read_token
-from lbsync_providers._kit.http import Http, asked, base_url
+from lbsync_providers._kit.http import Http, Reply, base_url
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
@@ -44,7 +42,7 @@ class Api:
 
     async def get(self, path: str, key: str, shape: type[T]) -> T | None:
         with ignoring("not_found"):
-            return self._http.read(await self.request("GET", path), key, shape)
+            return (await self.request("GET", path)).member(key, shape)
         return None
 
     async def list(self, collection: str, shape: type[list[T]], **filters: str) -> list[T]:
@@ -52,10 +50,10 @@ class Api:
         page: int | None = 1
         paging = Paging(f"hetzner: GET {collection}")
         while page:
-            response = await self.request("GET", collection, query={**filters, "page": page, "per_page": 50})
-            paging.count(response.content)
-            items += self._http.read(response, collection, shape)
-            page = self._http.read(response, "meta", Meta).pagination.next_page
+            reply = await self.request("GET", collection, query={**filters, "page": page, "per_page": 50})
+            paging.count(reply.content)
+            items += reply.member(collection, shape)
+            page = reply.member("meta", Meta).pagination.next_page
         return items
 
     async def act(self, path: str, body: Json | None = None) -> None:
@@ -64,10 +62,8 @@ class Api:
 
     async def create(self, fields: Json) -> tuple[int, Action]:
         """The new load balancer's ID, and the action that builds it."""
-        response = await self.request("POST", "load_balancers", fields)
-        return self._http.read(response, "load_balancer", Named).id, self._http.read(
-            response, "action", Action
-        )
+        reply = await self.request("POST", "load_balancers", fields)
+        return reply.member("load_balancer", Named).id, reply.member("action", Action)
 
     async def finish(self, started: Action) -> None:
         action = await Patience().poll(
@@ -83,21 +79,18 @@ class Api:
 
     async def request(
         self, method: str, path: str, body: Json | None = None, *, query: Json | None = None
-    ) -> httpx.Response:
+    ) -> Reply:
         headers = {"Authorization": f"Bearer {self._token()}"}
-        response = await self._http.send(
+        reply = await self._http.send(
             method, f"{self.endpoint}/{path}", write=method != "GET", headers=headers, query=query, body=body
         )
-        if response.is_success:
-            return response
-        try:
-            failure = self._http.read(response, "error", Failure)
-        except ProviderError:
-            failure = Failure(f"HTTP {response.status_code}", "the reply is not from the Hetzner Cloud API")
-        raise self._error(asked(response), failure)
+        if reply.ok:
+            return reply
+        unknown = Failure(f"HTTP {reply.status}", "the reply is not from the Hetzner Cloud API")
+        raise self._error(reply.asked, reply.failure("error", Failure) or unknown)
 
     async def _action(self, method: str, path: str, body: Json | None = None) -> Action:
-        return self._http.read(await self.request(method, path, body), "action", Action)
+        return (await self.request(method, path, body)).member("action", Action)
 
     def _error(self, what: str, failure: Failure) -> ProviderError:
         message = f"hetzner: {what}: {one_line(failure.describe())} ({one_line(failure.code, 60)})"

@@ -3,6 +3,7 @@
 from msgspec import to_builtins
 
 from lbsync.provider import Owner, Refused
+from lbsync_providers._kit.errors import ignoring
 from lbsync_providers._kit.ownership import FORMAT, identity_labels
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.openstack.desired import Desired
@@ -32,7 +33,7 @@ class FloatingIps:
     async def on(self, balancer: LoadBalancer | None) -> FloatingIp | None:
         if not (balancer and balancer.vip_port_id):
             return None
-        return next((ip for ip in await self._list(port_id=balancer.vip_port_id)), None)
+        return next(iter(await self._list(port_id=balancer.vip_port_id)), None)
 
     async def pinned(self, desired: Desired) -> FloatingIp | None:
         """The free floating IP that `loadBalancerIP` names. Raises Refused unless the Service may have it."""
@@ -58,7 +59,8 @@ class FloatingIps:
 
     async def disconnect(self, ip: FloatingIp, *, keep: bool) -> None:
         if ip.description == self._mark and not keep:
-            await self._session.delete("network", f"floatingips/{ip.id}")
+            with ignoring(404):
+                await self._session.request("network", "DELETE", f"floatingips/{ip.id}")
         else:
             await self._update(ip, {"port_id": None})
 

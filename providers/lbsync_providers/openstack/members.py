@@ -10,11 +10,13 @@ from lbsync.provider import Balancer, Health, Target
 from lbsync_providers._kit.membership import State, canonical_address, classify
 from lbsync_providers._kit.ownership import require_known_format
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.openstack.health import member_health
 from lbsync_providers.openstack.model import MADE_BY_LBSYNC, LoadBalancer, Member, Monitor, Pool
 from lbsync_providers.openstack.octavia import Change
 
 DRAINING_SINCE = "lbsync.io/draining-since"
+_HEARTBEAT = 10
+"""Seconds between an amphora's reports."""
+_HEARTBEATS_LOST_AFTER = 120
 
 
 @dataclass(kw_only=True)
@@ -66,7 +68,7 @@ class Backend:
             return None
         found = {}
         for id_, members in self.by_target().items():
-            reports = {member_health(member, monitor) for member in members}
+            reports = {_health(member, monitor) for member in members}
             if Health.UNHEALTHY in reports:
                 found[id_] = Health.UNHEALTHY
             elif None not in reports:
@@ -149,6 +151,18 @@ def membership(backends: Sequence[Backend]) -> Balancer:
     # OVN's UDP check takes silence for success, and a node without a Local Service's pod is silent.
     blind = any(backend.balancer.is_ovn and backend.pool.protocol != "TCP" for backend in backends)
     return replace(classify(ports, names), health=checked.health, blind_check=blind)
+
+
+def _health(member: Member, monitor: Monitor) -> Health | None:
+    status = member.operating_status
+    if not (member.admin_state_up and member.weight) or status in ("ERROR", "DRAINING"):
+        return Health.UNHEALTHY
+    if status == "ONLINE":
+        # Both drivers show a new member as ONLINE until its checks have had time to fail.
+        proof = monitor.delay * monitor.max_retries_down + monitor.timeout + _HEARTBEAT
+        return Health.HEALTHY if min(member.age, monitor.age) >= proof else Health.UNHEALTHY
+    # OFFLINE lasts until the first heartbeat. If none comes, the member may well serve unreported.
+    return Health.UNHEALTHY if status == "OFFLINE" and member.age < _HEARTBEATS_LOST_AFTER else None
 
 
 def _state(backend: Backend, members: Sequence[Member]) -> State:

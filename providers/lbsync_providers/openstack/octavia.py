@@ -1,14 +1,13 @@
 """Reading Octavia, and changing it under its rule of one change at a time for each load balancer."""
 
 import asyncio
+from contextlib import nullcontext
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from msgspec import Struct
-
 from lbsync.provider import Busy, Owner, ProviderError
-from lbsync_providers._kit.errors import ApiError
+from lbsync_providers._kit.errors import ApiError, ignoring, raising
 from lbsync_providers._kit.ownership import identity_labels
 from lbsync_providers._kit.polling import Patience, growing_pauses
 from lbsync_providers._kit.resources import Json, holds
@@ -21,7 +20,7 @@ PATIENCE = 15.0
 """Seconds that one call waits for Octavia, in all, unless the engine's deadline comes first."""
 
 
-class Change(Struct, frozen=True):
+class Change(NamedTuple):
     method: str
     path: str
     body: Json | None = None
@@ -63,8 +62,9 @@ class Octavia:
         ]
 
     async def create(self, owner: Owner, fields: Json) -> None:
-        fields = fields | {"project_id": self._session.project_id}
-        self._created[owner.identity] = await self._session.create("load-balancer", "loadbalancer", fields)
+        body = {"loadbalancer": fields | {"project_id": self._session.project_id}}
+        reply = await self._session.request("load-balancer", "POST", "loadbalancers", body)
+        self._created[owner.identity] = reply.member("loadbalancer", Reference).id
 
     async def change(self, balancer_id: str, change: Change, patience: Patience) -> None:
         """Makes one change, and waits until the load balancer has taken it."""
@@ -114,18 +114,13 @@ class Octavia:
             self._created.pop(owner.identity, None)
 
     async def _start_deleting(self, balancer_id: str) -> None:
-        try:
-            await self._session.delete("load-balancer", f"loadbalancers/{balancer_id}", {"cascade": "true"})
-        except ApiError as error:
-            raise (Busy(str(error), retry_after=2) if error.status == 409 else error) from None
+        with raising(partial(Busy, retry_after=2), 409):
+            await self._send(Change("DELETE", f"loadbalancers/{balancer_id}", query={"cascade": "true"}))
 
     async def _send(self, change: Change) -> None:
-        if change.method == "DELETE":
-            await self._session.delete("load-balancer", change.path)
-        else:
-            await self._session.request(
-                "load-balancer", change.method, change.path, change.body, query=change.query
-            )
+        method, path, body, query = change
+        with ignoring(404) if method == "DELETE" else nullcontext():
+            await self._session.request("load-balancer", method, path, body, query=query)
 
     async def _idle(self, balancer_id: str, patience: Patience) -> LoadBalancer | None:
         look = partial(self.get, "loadbalancer", balancer_id, LoadBalancer)

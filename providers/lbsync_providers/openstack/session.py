@@ -6,12 +6,11 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Literal, TypeVar
 
-import httpx
 from msgspec import Struct
 
 from lbsync.provider import ConfigError, Options, ProviderError
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, ignoring, one_line
-from lbsync_providers._kit.http import Http, asked, base_url
+from lbsync_providers._kit.http import Http, Reply, base_url
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.openstack.credentials import Credentials
@@ -77,7 +76,7 @@ class Session:
 
     async def get(self, service: Service, path: str, key: str, shape: type[T]) -> T | None:
         with ignoring(404):
-            return self._http.read(await self.request(service, "GET", path), key, shape)
+            return (await self.request(service, "GET", path)).member(key, shape)
         return None
 
     async def list(self, service: Service, path: str, shape: type[list[R]], **filters: str) -> list[R]:
@@ -85,33 +84,24 @@ class Session:
         items: dict[str, R] = {}
         paging = Paging(f"openstack: GET {path}")
         while True:
-            response = await self.request(service, "GET", path, query=filters)
-            paging.count(response.content)
-            page = [item for item in self._http.read(response, key, shape) if item.id not in items]
+            reply = await self.request(service, "GET", path, query=filters)
+            paging.count(reply.content)
+            page = [item for item in reply.member(key, shape) if item.id not in items]
             items.update((item.id, item) for item in page)
-            links = self._http.read_optional(response, f"{key}_links", list[_Link]) or ()
+            links = reply.optional(f"{key}_links", list[_Link]) or ()
             if not page or all(link.rel != "next" for link in links):
                 return list(items.values())
             # The link itself is no use: Octavia leaves the filters out of it.
             filters = filters | {"marker": page[-1].id}
 
-    async def create(self, service: Service, kind: str, fields: Json) -> str:
-        """Returns its ID."""
-        response = await self.request(service, "POST", f"{kind}s", {kind: fields})
-        return self._http.read(response, kind, Reference).id
-
-    async def delete(self, service: Service, path: str, query: Json | None = None) -> None:
-        with ignoring(404):
-            await self.request(service, "DELETE", path, query=query)
-
     async def request(
         self, service: Service, method: str, path: str, body: Json | None = None, *, query: Json | None = None
-    ) -> httpx.Response:
+    ) -> Reply:
         for _ in range(2):
             token = await self.token()
             if service not in self.roots:
                 raise ConfigError(f"openstack: the catalog has no {service} service")
-            response = await self._http.send(
+            reply = await self._http.send(
                 method,
                 f"{self.roots[service]}/{_VERSIONS[service]}/{path}",
                 write=method != "GET",
@@ -119,32 +109,26 @@ class Session:
                 query=query,
                 body=body,
             )
-            if response.status_code != 401:
+            if reply.status != 401:
                 break
             if token == self._token:  # revoked, unless another call has replaced it already
                 self._renew_at = 0
-        if not response.is_success:
-            raise self._error(service, response)
-        return response
+        if not reply.ok:
+            raise self._error(service, reply)
+        return reply
 
     async def read_octavia_version(self) -> None:
         """It stays None where a proxy hides the list of versions."""
         headers = {"X-Auth-Token": await self.token()}
-        response = await self._http.send(
-            "GET", f"{self.roots['load-balancer']}/", write=False, headers=headers
-        )
+        reply = await self._http.send("GET", f"{self.roots['load-balancer']}/", write=False, headers=headers)
         with suppress(ProviderError, ValueError):
-            versions = self._http.read(response, "versions", list[Reference])
+            versions = reply.member("versions", list[Reference])
             self.octavia_version = max(tuple(map(int, each.id.lstrip("v").split("."))) for each in versions)
 
-    def _error(self, service: Service, response: httpx.Response) -> ProviderError:
-        status, what = response.status_code, f"openstack: {asked(response)}"
-        try:
-            if service == "network":
-                why = self._http.read(response, "NeutronError", _NeutronError).message
-            else:
-                why = self._http.read(response, "faultstring", str)
-        except ProviderError:
+    def _error(self, service: Service, reply: Reply) -> ProviderError:
+        status, what = reply.status, f"openstack: {reply.asked}"
+        neutron = reply.failure("NeutronError", _NeutronError)
+        if (why := neutron.message if neutron else reply.failure("faultstring", str)) is None:
             return ProviderError(f"{what}: HTTP {status} from the {service} endpoint")
         if status == 403 and "quota" not in why.lower():
             fix = "The credential needs the role member there, and on older clouds load-balancer_member too."
@@ -156,16 +140,16 @@ class Session:
     async def _log_in(self) -> None:
         credentials = Credentials(self._options)  # read again, so that a rotated Secret needs no restart
         started = time.monotonic()
-        response = await self._http.send("POST", credentials.tokens_url, write=False, body=credentials.login)
-        status = f"HTTP {response.status_code} from {credentials.tokens_url}"
-        if response.is_server_error:
+        reply = await self._http.send("POST", credentials.tokens_url, write=False, body=credentials.login)
+        status = f"HTTP {reply.status} from {credentials.tokens_url}"
+        if reply.status >= 500:
             raise ProviderError(f"openstack: cannot log in: {status}")
-        if not (response.is_success and response.headers.get("X-Subject-Token")):
+        if not (reply.ok and reply.headers.get("X-Subject-Token")):
             raise ConfigError(
                 f"openstack: cannot log in: {status}; check auth_url and the application credential "
                 f"(it may have expired) in {credentials.source}"
             )
-        token = self._http.read(response, "token", _Token)
+        token = reply.member("token", _Token)
         roots = {service: _root(service, token, credentials) for service in _VERSIONS}
         if not roots["load-balancer"]:
             raise ConfigError(
@@ -174,7 +158,7 @@ class Session:
             )
         self.roots = {service: root for service, root in roots.items() if root}
         self.project_id = token.project.id
-        self._token = response.headers["X-Subject-Token"]
+        self._token = reply.headers["X-Subject-Token"]
         # By the token's own two dates, so that a wrong clock on either side does no harm.
         self._renew_at = started + 0.8 * (token.expires_at - token.issued_at).total_seconds()
 

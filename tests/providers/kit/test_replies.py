@@ -18,7 +18,7 @@ async def fetch(content, encoding="identity"):
     http = Http("cloud")
     with served(answer) as url:
         try:
-            return http.read(await http.send("GET", f"{url}/x", write=False), "items", list)
+            return (await http.send("GET", f"{url}/x", write=False)).member("items", list)
         finally:
             await http.close()
 
