@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Generic, TypeVar
 
-from lbsync.provider import BalancerSpec, Owner
+from lbsync.provider import BalancerSpec, Owner, Throttled
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Cache(Generic[T]):
         now = monotonic()
         self.forget(spec.owner)
         self._records[spec.owner.identity] = _Record(value, spec if settled else None, now)
-        # Nothing tells a provider that a Service has detached. The oldest record is the first.
+        # A Service that has detached is read no more. The oldest record is the first.
         while now - self._records[oldest := next(iter(self._records))].read_at > _FORGET_AFTER:
             del self._records[oldest]
 
@@ -52,8 +52,10 @@ class Cache(Generic[T]):
 
     @contextmanager
     def forgetting_on_failure(self, owner: Owner) -> Iterator[None]:
+        """A throttled request changed nothing, and a full read after each would make the throttling worse."""
         try:
             yield
-        except BaseException:
-            self.forget(owner)
+        except BaseException as error:
+            if not isinstance(error, Throttled):
+                self.forget(owner)
             raise

@@ -25,7 +25,7 @@ from lbsync_providers.aws.groups import (
     membership,
     still_in_use,
 )
-from lbsync_providers.aws.inventory import Inventory, forgetting_unless_throttled
+from lbsync_providers.aws.inventory import Inventory
 from lbsync_providers.aws.options import AwsOptions
 from lbsync_providers.aws.ownership import read_tags
 
@@ -102,7 +102,7 @@ class Attached:
             found = await self._read(spec)
         if found is None:
             raise ProviderError("aws: no target group in lbsync.io/attach exists; correct the annotation")
-        with forgetting_unless_throttled(self._cache, spec.owner):
+        with self._cache.forgetting_on_failure(spec.owner):
             if add and (found.obstacles or not spec.listeners):
                 await change_members(self._api, [g for g in found.groups if g.node_port], add, set())
                 raise Refused(f"aws: {next(iter(found.obstacles), 'the Service has no node port')}")

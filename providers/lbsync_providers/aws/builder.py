@@ -7,7 +7,7 @@ read-only Api the same code says whether anything would change, so `observe` and
 from collections.abc import Iterable, Mapping
 
 from lbsync.provider import Busy, Listener, Refused
-from lbsync_providers._kit.errors import ApiError
+from lbsync_providers._kit.errors import raising
 from lbsync_providers._kit.ownership import owner_tags
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.aws.annotations import PREFIX
@@ -109,12 +109,8 @@ class Builder:
                 "change the load balancer in steps, which each keep one of its subnets"
             )
         ids = sorted(subnet for zone, subnet in subnets.items() if zone not in swapped)
-        try:
+        with raising(Busy, "InvalidConfigurationRequest", "ResourceInUse"):
             await self._api.elb("SetSubnets", LoadBalancerArn=stack.arn, Subnets=ids)
-        except ApiError as error:
-            if error.code in ("InvalidConfigurationRequest", "ResourceInUse"):
-                raise Busy(str(error)) from None
-            raise
         if swapped:
             raise Busy(f"aws: the old subnet of {', '.join(sorted(swapped))} is being removed")
 
@@ -230,7 +226,7 @@ class Builder:
 
     async def _create_group(self, route: Listener) -> Group:
         name = self._desired.group_name(route)
-        try:
+        with raising(lambda _: name_taken("target group", name), "DuplicateTargetGroupName"):
             reply = await self._api.elb(
                 "CreateTargetGroup",
                 Name=name,
@@ -241,10 +237,6 @@ class Builder:
                 Tags=pairs(self._tags),
                 **self._desired.health_checks[route.node_port],
             )
-        except ApiError as error:
-            if error.code == "DuplicateTargetGroupName":
-                raise name_taken("target group", name) from None
-            raise
         return Group(reply["TargetGroups"][0], route.node_port, dict(self._tags))
 
 

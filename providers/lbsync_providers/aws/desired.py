@@ -1,18 +1,16 @@
 """What an owned load balancer should look like, from the Service and its annotations. Pure."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from lbsync.provider import BalancerSpec, Listener, Owner, Refused
+from lbsync.provider import BalancerSpec, Listener, Refused
 from lbsync.util.booleans import parse_bool
-from lbsync_providers._kit.annotations import comma_list, key_values, one_of, whole_number
+from lbsync_providers._kit.annotations import comma_list, one_of, whole_number
 from lbsync_providers._kit.errors import unless_refused
-from lbsync_providers._kit.resources import Json
 from lbsync_providers.aws.annotations import PREFIX, Given, invalid
 from lbsync_providers.aws.checks import check_warnings, read_checks
 from lbsync_providers.aws.options import SCHEMES, AwsOptions
-from lbsync_providers.aws.ownership import check_extra_tags, group_name
-from lbsync_providers.aws.tls import Tls, read_tls
+from lbsync_providers.aws.ownership import extra_tags, group_name
+from lbsync_providers.aws.tls import read_tls
 
 CROSS_ZONE = "load_balancing.cross_zone.enabled"
 _DELAY = "deregistration_delay.timeout_seconds"
@@ -28,69 +26,45 @@ _MAX_CLIENT_RULES = 1000  # the most that AWS's quota for a security group can b
 _MAX_SUBNETS = 20
 
 
-@dataclass(frozen=True)
 class Desired:
-    owner: Owner
-    scheme: str
-    subnets: tuple[str, ...]
-    routes: tuple[Listener, ...]
-    """One for each port; the protocol may be TCP_UDP. TLS comes last, as AWS may refuse it."""
-    source_ranges: tuple[str, ...]
-    balancer_attributes: dict[str, str]
-    health_checks: dict[int, Json]
-    """By node port."""
-    tls: Tls
-    tcp_attributes: dict[str, str]
-    udp_attributes: dict[str, str]
-    tags: dict[str, str]
-    warnings: tuple[str, ...]
-    internal_by_default: bool
+    """Raises Refused if the Service cannot be honoured."""
+
+    def __init__(self, spec: BalancerSpec, options: AwsOptions) -> None:
+        given = Given(spec.annotations)
+        given.refuse_unsafe()
+        self.owner = spec.owner
+        routes = _routes(spec.listeners)
+        self.source_ranges = _ipv4_ranges(spec)
+        _refuse_too_large(len(routes), len(spec.listeners) * len(self.source_ranges))
+        scheme = _scheme(given) or options.scheme
+        self.scheme, self.internal_by_default = scheme or "internal", scheme is None
+        self.subnets: list[str] = given.take("subnets", _subnets, [])
+        self.balancer_attributes = _balancer_attributes(given, spec, options)
+        self._tcp_attributes, self._udp_attributes = _group_attributes(given, spec, options, self.scheme)
+        proxied = self._tcp_attributes[PROXY_PROTOCOL] == "true"
+        self.health_checks = read_checks(given, spec, proxied=proxied)
+        """By node port."""
+        self.tls = read_tls(given, spec)
+        if self.tls.to_nodes and self._tcp_attributes[_STICKY] == "true":
+            raise invalid("backend-protocol", "a TLS target group cannot be sticky; drop it, or the affinity")
+        self.routes = sorted(routes, key=lambda route: route.port in self.tls.ports)
+        """One for each port; the protocol may be TCP_UDP. TLS comes last, as AWS may refuse it."""
+        tags: dict[str, str] = given.take("additional-resource-tags", extra_tags, {})
+        self.tags = tags | options.tags
+        self.warnings = given.warnings() + check_warnings(spec, proxied=proxied)
+        if not self.source_ranges:
+            self.warnings.append(
+                "every source range is IPv6 and the load balancer is IPv4, so no client can connect"
+            )
 
     def attributes(self, protocol: str) -> dict[str, str]:
-        return self.udp_attributes if "UDP" in protocol else self.tcp_attributes
+        return self._udp_attributes if "UDP" in protocol else self._tcp_attributes
 
     def group_protocol(self, route: Listener) -> str:
         return "TLS" if self.tls.to_nodes and route.port in self.tls.ports else route.protocol
 
     def group_name(self, route: Listener) -> str:
         return group_name(self.owner, self.group_protocol(route), route.node_port)
-
-
-def desired_for(spec: BalancerSpec, options: AwsOptions) -> Desired:
-    """Raises Refused."""
-    given = Given(spec.annotations)
-    given.refuse_unsafe()
-    routes = _routes(spec.listeners)
-    ranges = _ipv4_ranges(spec)
-    _refuse_too_large(len(routes), len(spec.listeners) * len(ranges))
-    scheme = _scheme(given) or options.scheme
-    subnets: list[str] = given.take("subnets", _subnets, [])
-    balancer_attributes = _balancer_attributes(given, spec, options)
-    tcp_attributes, udp_attributes = _group_attributes(given, spec, options, scheme or "internal")
-    proxied = tcp_attributes[PROXY_PROTOCOL] == "true"
-    health_checks = read_checks(given, spec, proxied=proxied)
-    tls = read_tls(given, spec)
-    if tls.to_nodes and tcp_attributes[_STICKY] == "true":
-        raise invalid("backend-protocol", "a TLS target group cannot be sticky; drop it, or the affinity")
-    tags: dict[str, str] = given.take("additional-resource-tags", _tags, {})
-    warnings = given.warnings() + check_warnings(spec, proxied=proxied)
-    if not ranges:
-        warnings.append("every source range is IPv6 and the load balancer is IPv4, so no client can connect")
-    return Desired(
-        owner=spec.owner,
-        scheme=scheme or "internal",
-        subnets=tuple(subnets),
-        routes=tuple(sorted(routes, key=lambda route: route.port in tls.ports)),
-        source_ranges=ranges,
-        balancer_attributes=balancer_attributes,
-        health_checks=health_checks,
-        tls=tls,
-        tcp_attributes=tcp_attributes,
-        udp_attributes=udp_attributes,
-        tags=tags | options.tags,
-        warnings=tuple(warnings),
-        internal_by_default=scheme is None,
-    )
 
 
 def ranges_while_refused(spec: BalancerSpec, scheme: str) -> tuple[str, ...]:
@@ -179,12 +153,6 @@ def _group_attributes(
     }
     udp = shared | {_RESET_DRAINED: "true"}
     return {k: asked.get(k, v) for k, v in tcp.items()}, {k: asked.get(k, v) for k, v in udp.items()}
-
-
-def _tags(text: str) -> dict[str, str]:
-    tags = key_values(text)
-    check_extra_tags(tags)
-    return tags
 
 
 def _flag(text: str) -> str:

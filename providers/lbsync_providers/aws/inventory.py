@@ -7,15 +7,13 @@ as attributes and listeners, is read later, one load balancer at a time.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
 
 from lbsync.provider import Owner, ProviderError, Throttled
 from lbsync.util.token_bucket import TokenBucket
-from lbsync_providers._kit.cache import ALWAYS_READ_UP_TO, SECONDS_PER_FULL_READ, Cache
+from lbsync_providers._kit.cache import ALWAYS_READ_UP_TO, SECONDS_PER_FULL_READ
 from lbsync_providers._kit.resources import Json, batches
 from lbsync_providers.aws.api import Api
 from lbsync_providers.aws.firewall import Rule, rules_in
@@ -141,14 +139,3 @@ class Inventory:
             self._attempts_left -= 1
             raise
         self._attempts_left, self._listed_at = 0, monotonic()
-
-
-@contextmanager
-def forgetting_unless_throttled(cache: Cache[Any], owner: Owner) -> Iterator[None]:
-    """A throttled request changed nothing, and a full read after each would make the throttling worse."""
-    try:
-        yield
-    except BaseException as error:
-        if not isinstance(error, Throttled):
-            cache.forget(owner)
-        raise

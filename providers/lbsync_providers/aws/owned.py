@@ -7,17 +7,17 @@ from msgspec.structs import replace
 
 from lbsync.provider import Balancer, BalancerSpec, Busy, Ingress, Owner, ProviderError, Refused
 from lbsync_providers._kit.cache import Cache
-from lbsync_providers._kit.errors import ApiError
+from lbsync_providers._kit.errors import raising
 from lbsync_providers._kit.ownership import tagged_owner
 from lbsync_providers.aws.annotations import PREFIX
 from lbsync_providers.aws.api import Api, WouldWrite, unpair
 from lbsync_providers.aws.builder import Builder
 from lbsync_providers.aws.checks import is_blind
 from lbsync_providers.aws.consistency import patiently
-from lbsync_providers.aws.desired import Desired, desired_for, ranges_while_refused
+from lbsync_providers.aws.desired import Desired, ranges_while_refused
 from lbsync_providers.aws.firewall import Firewall, node_rules
 from lbsync_providers.aws.groups import change_members, membership, still_in_use
-from lbsync_providers.aws.inventory import Inventory, forgetting_unless_throttled
+from lbsync_providers.aws.inventory import Inventory
 from lbsync_providers.aws.network import Network
 from lbsync_providers.aws.options import AwsOptions
 from lbsync_providers.aws.ownership import NAME_PREFIX, belongs_to, name_of, read_tags
@@ -49,13 +49,13 @@ class Owned:
         if stack and stack.skimmed and self._inventory.take_turn():
             stack = None
         if (stack and await still_in_use(self._api, stack.groups)) or (stack := await self._skim(spec)):
-            return self._describe(stack, desired_for(spec, self._options), configured=True)
+            return self._describe(stack, Desired(spec, self._options), configured=True)
         self._forget(spec.owner)
         if (stack := await read_stack(self._api, spec.owner)) is None:
             return None
         desired, configured = None, False
         with suppress(Refused, WouldWrite):
-            desired = desired_for(spec, self._options)
+            desired = Desired(spec, self._options)
             await Builder(self._api.read_only(), self._options, self._network, desired).build(stack)
             configured = True
         if not configured:
@@ -68,7 +68,7 @@ class Owned:
         with patiently():
             stack = await read_stack(self._api, spec.owner)
             try:
-                desired = desired_for(spec, self._options)
+                desired = Desired(spec, self._options)
                 stack = await Builder(self._api, self._options, self._network, desired).build(stack)
             except Refused:
                 if stack:
@@ -82,7 +82,7 @@ class Owned:
             if (stack := await read_stack(self._api, spec.owner)) is None:
                 raise ProviderError(f"aws: there is no load balancer {name_of(spec.owner)}")
             self._cache.keep(spec, stack, settled=False)
-        with forgetting_unless_throttled(self._cache, spec.owner):
+        with self._cache.forgetting_on_failure(spec.owner):
             if add and not stack.groups:
                 raise Busy(f"aws: {name_of(spec.owner)} has no listener yet", retry_after=5)
             await self._open_nodes(spec.owner, stack, add)
@@ -126,7 +126,7 @@ class Owned:
             return None
         with suppress(Refused):
             builder = Builder(
-                self._api.read_only(), self._options, self._network, desired_for(spec, self._options)
+                self._api.read_only(), self._options, self._network, Desired(spec, self._options)
             )
             stack = await listing.stack(spec.owner)
             if stack and await builder.skim(stack, listing) and await still_in_use(self._api, stack.groups):
@@ -144,12 +144,9 @@ class Owned:
     async def _delete_balancer(self, owner: Owner, arn: str) -> None:
         if not belongs_to(owner, (await read_tags(self._api, [arn])).get(arn, {})):
             return
-        try:
+        protected = ProviderError(f"aws: {name_of(owner)} has deletion protection; turn it off")
+        with raising(lambda _: protected, "OperationNotPermitted"):
             await self._api.elb("DeleteLoadBalancer", LoadBalancerArn=arn)
-        except ApiError as error:
-            if error.code != "OperationNotPermitted":
-                raise
-            raise ProviderError(f"aws: {name_of(owner)} has deletion protection; turn it off") from None
         self._api.creations.gone("load balancer", name_of(owner))
 
     async def _open_nodes(self, owner: Owner, stack: Stack, instances: Sequence[str]) -> None:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from lbsync.provider import Owner, Refused
-from lbsync_providers._kit.errors import ApiError
+from lbsync_providers._kit.annotations import key_values
+from lbsync_providers._kit.errors import ignoring
 from lbsync_providers._kit.ownership import identity_hash, require_known_format, tagged_owner
 from lbsync_providers._kit.resources import batches
 from lbsync_providers.aws.api import Api, unpair
@@ -43,9 +44,9 @@ def name_taken(kind: str, name: str) -> Refused:
     return Refused(f"aws: the {kind} {name} lacks this Service's lbsync.io tags; restore them, or delete it")
 
 
-def check_extra_tags(tags: Mapping[str, str]) -> None:
-    """Raises ValueError."""
-    if len(tags) > _MAX_EXTRA_TAGS:
+def extra_tags(text: str) -> dict[str, str]:
+    """Reads the tags that someone asks for. Raises ValueError."""
+    if len(tags := key_values(text)) > _MAX_EXTRA_TAGS:
         raise ValueError(f"give at most {_MAX_EXTRA_TAGS} tags")
     for key, value in tags.items():
         if _RESERVED.match(key):
@@ -55,18 +56,17 @@ def check_extra_tags(tags: Mapping[str, str]) -> None:
                 f"the tag {key!r} is invalid; use letters, digits, spaces and _.:/=+@-, "
                 "at most 128 in a key and 256 in a value"
             )
+    return tags
 
 
 async def read_tags(api: Api, arns: Sequence[str]) -> dict[str, dict[str, str]]:
     """By ARN. A resource that has been deleted since it was listed is left out."""
     found: dict[str, dict[str, str]] = {}
     for batch in batches(arns, TAGS_BATCH):
-        try:
+        with ignoring("LoadBalancerNotFound", "TargetGroupNotFound"):
             described = (await api.elb("DescribeTags", ResourceArns=batch))["TagDescriptions"]
             found |= {item["ResourceArn"]: unpair(item.get("Tags", ())) for item in described}
-        except ApiError as error:
-            if error.code not in ("LoadBalancerNotFound", "TargetGroupNotFound"):
-                raise
-            for arn in batch if len(batch) > 1 else ():
-                found |= await read_tags(api, [arn])
+            continue
+        for arn in batch if len(batch) > 1 else ():  # one missing resource fails the request for all
+            found |= await read_tags(api, [arn])
     return found

@@ -10,7 +10,7 @@ from lbsync_providers.aws.api import Api
 from lbsync_providers.aws.attached import Attached, parse_attach
 from lbsync_providers.aws.inventory import Inventory
 from lbsync_providers.aws.network import Network
-from lbsync_providers.aws.options import read_options
+from lbsync_providers.aws.options import AwsOptions
 from lbsync_providers.aws.owned import Owned
 
 _PROVIDER_ID = re.compile(r"(?:aws://.*/)?(i-[0-9a-z]+)")
@@ -37,7 +37,7 @@ class AwsProvider(Provider):
     _attached: Attached
 
     def __init__(self, options: Mapping[str, str]) -> None:
-        self._options = read_options(options)
+        self._options = AwsOptions(options)
         self._cleanup = AsyncExitStack()
 
     async def open(self) -> None:

@@ -4,13 +4,13 @@ import pytest
 
 from lbsync.provider import ConfigError, HealthCheck, Machine, Refused
 from lbsync_providers.aws import AwsProvider
-from lbsync_providers.aws.desired import CROSS_ZONE, desired_for
-from lbsync_providers.aws.options import read_options
+from lbsync_providers.aws.desired import CROSS_ZONE, Desired
+from lbsync_providers.aws.options import AwsOptions
 from tests.providers.aws.specs import PREFIX, spec
 
 
 def desired(annotations, options=None):
-    return desired_for(spec(annotations=annotations), read_options(options or {}))
+    return Desired(spec(annotations=annotations), AwsOptions(options or {}))
 
 
 @pytest.mark.parametrize(
@@ -134,10 +134,10 @@ def test_an_annotation_past_its_limit_gets_a_short_refusal(annotations, limit):
 def test_a_service_past_the_limits_of_an_nlb_is_refused_before_any_request():
     ports = [("TCP", n, 30000 + n) for n in range(1, 52)]
     with pytest.raises(Refused, match="at most 50"):
-        desired_for(spec(*ports), read_options({}))
+        Desired(spec(*ports), AwsOptions({}))
     ranges = tuple(f"10.0.{n}.0/24" for n in range(21))
     with pytest.raises(Refused, match="at most 1000"):
-        desired_for(spec(*ports[:50], source_ranges=ranges), read_options({}))
+        Desired(spec(*ports[:50], source_ranges=ranges), AwsOptions({}))
 
 
 def test_warnings_are_few_and_plain():
@@ -152,7 +152,7 @@ def test_a_timeout_is_sent_below_its_interval():
 
 
 def test_a_node_port_check_of_a_service_with_only_udp_warns():
-    drawn = desired_for(spec(("UDP", 53, 30053), health_check=HealthCheck(30053, "")), read_options({}))
+    drawn = Desired(spec(("UDP", 53, 30053), health_check=HealthCheck(30053, "")), AwsOptions({}))
     check = drawn.health_checks[30053]
     assert (check["HealthCheckProtocol"], check["HealthCheckPort"]) == ("TCP", "30053")
     assert "cannot check a UDP port" in drawn.warnings[0]
@@ -165,13 +165,13 @@ def test_udp_groups_get_no_attribute_that_is_for_tcp_alone():
 
 
 def test_ipv6_source_ranges_alone_admit_nobody():
-    drawn = desired_for(spec(source_ranges=("fd00::/8",)), read_options({}))
+    drawn = Desired(spec(source_ranges=("fd00::/8",)), AwsOptions({}))
     assert drawn.source_ranges == () and "no client can connect" in drawn.warnings[0]
 
 
 def test_tcp_and_udp_on_one_port_need_one_node_port():
     with pytest.raises(Refused, match="the same nodePort"):
-        desired_for(spec(("TCP", 53, 30053), ("UDP", 53, 31053)), read_options({}))
+        Desired(spec(("TCP", 53, 30053), ("UDP", 53, 31053)), AwsOptions({}))
 
 
 @pytest.mark.parametrize(
@@ -186,6 +186,6 @@ def test_tcp_and_udp_on_one_port_need_one_node_port():
     ],
 )
 def test_defaults_that_follow_the_service(fields, options, cross_zone, client_ip):
-    drawn = desired_for(spec(**fields), read_options(options))
+    drawn = Desired(spec(**fields), AwsOptions(options))
     assert drawn.balancer_attributes[CROSS_ZONE] == cross_zone
     assert drawn.attributes("TCP")["preserve_client_ip.enabled"] == client_ip

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from lbsync.provider import HealthCheck, ProviderError, Refused
-from lbsync_providers.aws.desired import desired_for
-from lbsync_providers.aws.options import read_options
+from lbsync_providers.aws.desired import Desired
+from lbsync_providers.aws.options import AwsOptions
 from tests.providers.aws.front import Failure
 from tests.providers.aws.specs import PREFIX, build, certificate, on, spec
 
@@ -78,7 +78,7 @@ async def test_a_missing_certificate_never_opens_a_plain_port(aws, front, provid
 )
 def test_which_ports_end_tls(ports, expected):
     wanted = ingress({"ssl-cert": ONE, "ssl-ports": ports}, (*PORTS, ("UDP", 53, 30053)))
-    assert desired_for(wanted, read_options({})).tls.ports == expected
+    assert Desired(wanted, AwsOptions({})).tls.ports == expected
 
 
 @pytest.mark.parametrize(
@@ -98,13 +98,13 @@ def test_which_ports_end_tls(ports, expected):
 )
 def test_what_would_leave_a_port_without_tls_is_refused(annotations, ports):
     with pytest.raises(Refused, match=PREFIX + next(iter(annotations))):
-        desired_for(ingress({"ssl-cert": ONE} | annotations, ports), read_options({}))
+        Desired(ingress({"ssl-cert": ONE} | annotations, ports), AwsOptions({}))
 
 
 @pytest.mark.parametrize("annotations", [{"ssl-ports": "443"}, {"ssl-negotiation-policy": "Strict"}])
 def test_asking_for_tls_without_a_certificate_is_refused(annotations):
     with pytest.raises(Refused, match=f"{PREFIX}{next(iter(annotations))}: it needs ssl-cert"):
-        desired_for(ingress(annotations), read_options({}))
+        Desired(ingress(annotations), AwsOptions({}))
 
 
 async def test_affinity_is_refused_only_with_tls_to_the_nodes(aws, front, provider):
