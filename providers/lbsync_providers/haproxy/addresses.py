@@ -7,6 +7,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from itertools import islice
 
 from lbsync.provider import BalancerSpec, Family, Options, Refused
+from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers.haproxy.records import Bind, canonical_ip, family_of
 from lbsync_providers.haproxy.sections import endpoint
 
@@ -33,10 +34,7 @@ class Pool:
         return [family for family in spec.families if family in offered]
 
     def suits(self, spec: BalancerSpec, addresses: Sequence[str]) -> bool:
-        try:
-            return list(self._required(spec, addresses).values()) == list(addresses)
-        except Refused:
-            return False
+        return bool(unless_refused(lambda: [*self._required(spec, addresses).values()] == [*addresses]))
 
     def choose(self, spec: BalancerSpec, present: Collection[str], obstacle: Obstacle) -> tuple[str, ...]:
         """One address for each family. An address in use is kept or refused, never swapped for another."""

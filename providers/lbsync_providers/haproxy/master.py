@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lbsync.provider import ConfigError, ProviderError
+from lbsync_providers._kit.resources import batches
 from lbsync_providers.haproxy import limits
 from lbsync_providers.haproxy.replies import Processes, parse_processes, parse_table
 
@@ -73,8 +74,8 @@ class Master:
     async def run(self, worker: int, commands: Sequence[str]) -> str:
         """Returns the replies as one line. They have no status, so read the state again to see the effect."""
         replies: list[str] = []
-        for start in range(0, len(commands), _COMMANDS_A_LINE):
-            line = ";".join(f"@!{worker} {command}" for command in commands[start : start + _COMMANDS_A_LINE])
+        for batch in batches(commands, _COMMANDS_A_LINE):
+            line = ";".join(f"@!{worker} {command}" for command in batch)
             replies += (await self._exchange(line, worker, _REPLY_TIMEOUT)).split("\n")
         return " ".join(dict.fromkeys(filter(None, replies)))[:300]
 

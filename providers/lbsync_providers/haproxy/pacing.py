@@ -53,11 +53,9 @@ class OldWorkers:
         if len(alive) >= self._most:
             return _held(f"{len(alive)} old workers")
         caused = sum(namespace in self._caused_by.get(pid, ()) for pid in alive)
-        return (
-            _held(f"{caused} old workers from changes in this namespace")
-            if caused >= self._most // 2
-            else None
-        )
+        if caused >= self._most // 2:
+            return _held(f"{caused} old workers from changes in this namespace")
+        return None
 
 
 def _held(workers: str) -> ProviderError:

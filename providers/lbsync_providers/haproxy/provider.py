@@ -22,7 +22,9 @@ from lbsync.provider import (
     permit,
 )
 from lbsync_providers._kit.annotations import PROXY_PROTOCOL
+from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.membership import State, classify
+from lbsync_providers._kit.resources import batches
 from lbsync_providers.haproxy import limits, membership, servers
 from lbsync_providers.haproxy.addresses import Pool
 from lbsync_providers.haproxy.batching import Batcher, Burst
@@ -35,7 +37,6 @@ from lbsync_providers.haproxy.master import Master, patiently
 from lbsync_providers.haproxy.pacing import OldWorkers
 from lbsync_providers.haproxy.records import (
     FALL,
-    Record,
     Settings,
     canonical_ip,
     family_of,
@@ -95,10 +96,8 @@ class HAProxyProvider(Provider):
         self._claims.note(spec)
         key = key_of(spec.owner)
         contents, running = await self._read(key)
-        if record := contents.records.get(key):
-            return self._describe(
-                spec, record, running, edited=contents.edited, unsaved=contents.unsaved.get(key)
-            )
+        if key in contents.records:
+            return self._describe(spec, contents, running)
         if not running.frontends:
             return None
         # The file has lost it, but it still carries traffic.
@@ -127,9 +126,8 @@ class HAProxyProvider(Provider):
         if invalid := [target.id for target in add if canonical_ip(target.id) != target.id]:
             raise TargetRejected(f"haproxy: {invalid[0][:60]!r} is not a plain IP address", invalid)
         key = key_of(spec.owner)
-        part = max(1, limits.SERVERS_AT_ONCE // max(1, len(spec.listeners)))
-        for start in range(0, len(add), part):
-            await self._submit(Admit(key, add[start : start + part]))
+        for part in batches(add, max(1, limits.SERVERS_AT_ONCE // max(1, len(spec.listeners)))):
+            await self._submit(Admit(key, part))
         if remove:
             await self._submit(Drain(key, [target.id for target in remove], self._drain_timeout))
 
@@ -207,10 +205,9 @@ class HAProxyProvider(Provider):
         record = self._file.read().records.get(key)
         return record.members.keys() - record.active if record else set()
 
-    def _describe(
-        self, spec: BalancerSpec, record: Record, live: LiveBalancer, *, edited: bool, unsaved: str | None
-    ) -> Balancer:
+    def _describe(self, spec: BalancerSpec, contents: Contents, live: LiveBalancer) -> Balancer:
         """A target on which the file and HAProxy disagree is partial, so lbsync settles it either way."""
+        record, unsaved = contents.records[key_of(spec.owner)], contents.unsaved.get(key_of(spec.owner))
         states = {address: State.OUTDATED for address in live.servers if address not in record.members}
         for address, member in record.members.items():
             if member.drain_deadline is None:
@@ -218,11 +215,8 @@ class HAProxyProvider(Provider):
                 states[address] = State.SERVING if serving else State.OUTDATED
             else:
                 states[address] = State.OUTDATED if live.ready_servers(address) else State.DRAINING
-        try:
-            as_asked = record.settings == self._settings(spec)
-        except Refused:
-            as_asked = False
-        in_force = live.runs(record) and not (record.unbound or edited or unsaved)
+        as_asked = record.settings == unless_refused(lambda: self._settings(spec))
+        in_force = live.runs(record) and not (record.unbound or contents.edited or unsaved)
         warnings = [
             f"haproxy: the Service gets no {family} address, because the option addresses has none"
             for family in spec.families

@@ -1,10 +1,9 @@
 """Hands each call to an HTTP service written in any language. See docs/providers/webhook.md."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from urllib.parse import quote
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from lbsync.provider import (
     Balancer,
@@ -21,10 +20,10 @@ from lbsync.provider import (
     TargetRejected,
 )
 from lbsync_providers._kit.annotations import PROXY_PROTOCOL, proxy_version
-from lbsync_providers._kit.errors import one_line, unless_refused
+from lbsync_providers._kit.errors import ignoring, one_line, unless_refused
 from lbsync_providers._kit.membership import canonical_address
 from lbsync_providers.webhook import wire
-from lbsync_providers.webhook.client import Client, NotFound, Rejected, balancer_path, decode
+from lbsync_providers.webhook.client import NOT_FOUND, Client, Rejected, balancer_path, decode
 
 __all__ = ["WebhookProvider"]
 
@@ -86,10 +85,9 @@ class WebhookProvider(Provider):
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target]
     ) -> None:
         change = wire.Change([*map(_backend, add)], [*map(_backend, remove)])
+        path = balancer_path(spec.attach or spec.owner.uid)
         try:
-            await self._client.request(
-                "PATCH", f"{balancer_path(spec.attach or spec.owner.uid)}/backends", change
-            )
+            await self._client.request("PATCH", f"{path}/backends", change)
         except Rejected as error:
             raise TargetRejected(str(error), error.addresses) from None
 
@@ -98,7 +96,7 @@ class WebhookProvider(Provider):
         found = await self._get(owner.uid)
         # A read may not show yet what this process has made.
         if _is_owned_by(found, owner) if found else owner.identity in self._written:
-            with suppress(NotFound):
+            with ignoring(NOT_FOUND):
                 await self._client.request("DELETE", balancer_path(owner.uid))
         self.forget(owner)
 
@@ -111,16 +109,14 @@ class WebhookProvider(Provider):
         return [owner for owner in owners if (owner.cluster, owner.class_name) == (cluster, class_name)]
 
     async def _get(self, balancer_id: str) -> wire.Balancer | None:
-        try:
+        with ignoring(NOT_FOUND):
             return decode(await self._client.request("GET", balancer_path(balancer_id)), wire.Balancer)
-        except NotFound:
-            return None
+        return None
 
 
 def _settings(spec: BalancerSpec) -> wire.Settings:
-    owner = spec.owner
     return wire.Settings(
-        wire.Owner(owner.cluster, owner.class_name, owner.namespace, owner.name, owner.uid),
+        wire.Owner(**asdict(spec.owner)),
         [wire.Listener(each.protocol, each.port, each.node_port) for each in spec.listeners],
         wire.HealthCheck(spec.health_check.port, spec.health_check.path or None),
         list(spec.source_ranges),
@@ -166,13 +162,7 @@ def _has_settings(found: wire.Balancer, wanted: wire.Settings) -> bool:
 
 
 def _owner(owner: wire.Owner) -> Owner:
-    return Owner(
-        cluster=owner.cluster,
-        class_name=owner.class_name,
-        namespace=owner.namespace,
-        name=owner.name,
-        uid=owner.uid,
-    )
+    return Owner(**asdict(owner))
 
 
 def _is_owned_by(found: wire.Balancer, owner: Owner) -> bool:

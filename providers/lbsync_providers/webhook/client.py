@@ -18,16 +18,15 @@ from lbsync.provider import (
     permit,
     retry_after_seconds,
 )
-from lbsync_providers._kit.errors import one_line
+from lbsync_providers._kit.errors import ApiError, one_line
 from lbsync_providers._kit.files import read_token
 from lbsync_providers._kit.replies import ENCODINGS, MAX_REPLY, MIB, read_body
 from lbsync_providers.webhook.wire import Problem
 
 T = TypeVar("T")
 
-
-class NotFound(ProviderError):
-    """The webhook says, in the protocol's own words, that the load balancer does not exist."""
+NOT_FOUND = "NotFound"
+"""How the webhook says, in the protocol's own words, that the load balancer does not exist."""
 
 
 class Rejected(Refused):
@@ -60,12 +59,10 @@ class Client:
         """`path` is already percent-encoded."""
         await permit(write=method != "GET")
         if self._session is None:
-            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls or True)
-            jar = aiohttp.DummyCookieJar()
             self._session = aiohttp.ClientSession(
-                connector=connector,
-                timeout=_NO_TIMEOUT,
-                cookie_jar=jar,
+                connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
+                timeout=aiohttp.ClientTimeout(),  # none: the engine times each call
+                cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
                 headers={"Accept-Encoding": ENCODINGS},
             )
@@ -103,20 +100,17 @@ class Client:
             detail = detail.replace(secret, "***")
         message = f"webhook: {what} answered {status} {one_line(detail)}".rstrip()
         retry_after = retry_after_seconds(response.headers.get("Retry-After"))
+        if status == 404 and problem.error == NOT_FOUND:
+            return ApiError(message, NOT_FOUND)
         if status == 404:
-            return (
-                NotFound(message)
-                if problem.error == "NotFound"
-                else ProviderError(f"{message}; {_WRONG_URL}")
-            )
+            return ProviderError(f"{message}; {_WRONG_URL}")
         if status == 429:
             return Throttled(message, retry_after=retry_after)
         if status in (401, 403):
             return ConfigError(f"{message}; check the option token-file")
         if status in (400, 422):
-            return Rejected(
-                message, [*map(str, problem.rejected)] if isinstance(problem.rejected, list) else []
-            )
+            rejected = problem.rejected if isinstance(problem.rejected, list) else []
+            return Rejected(message, [*map(str, rejected)])
         return ProviderError(message, retry_after=retry_after)
 
     def _token(self) -> str:
@@ -129,7 +123,6 @@ class Client:
         return token
 
 
-_NO_TIMEOUT = aiohttp.ClientTimeout()  # the engine times each call
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _WRONG_URL = 'without {"error": "NotFound"} that is no absence, so check the option url'
 
