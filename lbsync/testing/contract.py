@@ -1,5 +1,6 @@
 """What the engine relies on, as tests."""
 
+import math
 from collections.abc import Sequence
 from uuid import uuid4
 
@@ -140,8 +141,7 @@ class ProviderContract(Fixtures):
 
         await ensure(provider, spec)
         await add(provider, spec, targets[:2])
-        token = permits.issuer.set(reads_only)
-        try:
+        with permits.issuing(reads_only, lambda: math.inf):
             with pytest.raises(Denied):
                 await add(provider, spec, targets[2:])
             with pytest.raises(Denied):
@@ -153,8 +153,6 @@ class ProviderContract(Fixtures):
             assert await members(provider, spec) == ids(targets[:2])
             assert (await observe(provider, spec)).configured
             assert await owned_uids(provider, spec.owner) == [spec.owner.uid]
-        finally:
-            permits.issuer.reset(token)
 
 
 @pytest.mark.asyncio

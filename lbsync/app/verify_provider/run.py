@@ -6,14 +6,13 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from lbsync.app.loading.cluster import open_cluster
 from lbsync.app.snapshot import Snapshot
 from lbsync.app.verify_provider.calls import Calls
 from lbsync.app.verify_provider.scratch import CLASS, TrialOptions, design
-from lbsync.app.verify_provider.trial import Step, Steps, Trial, clean_up
+from lbsync.app.verify_provider.trial import Report, Steps, Trial, clean_up
 from lbsync.engine.report.metrics import Metrics
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.provider import load_provider
@@ -21,17 +20,6 @@ from lbsync.settings.groups import Settings
 from lbsync.util.errors import InputError
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-class Report(Struct, frozen=True, kw_only=True):
-    steps: list[Step]
-    warnings: list[str]
-    left_behind: bool
-    signal: int | None
-
-    @property
-    def passed(self) -> bool:
-        return not self.signal and all(step.result in ("ok", "skipped") for step in self.steps)
 
 
 async def verify(
@@ -54,24 +42,19 @@ async def verify(
         read = ReadSide(provider, settings.rules, scope, settings.engine, Metrics(), stale=lambda: False)
         read.cluster.replace_nodes(snapshot.nodes)
         scratch = design(request, snapshot, read) if request else None
-        plan = (
-            scratch.plan
-            if scratch
-            else f"delete each load balancer of the class {CLASS} in the cluster {cluster}."
-        )
+        cleaning = f"delete each load balancer of the class {CLASS} in the cluster {cluster}."
+        plan = scratch.plan if scratch else cleaning
         if not confirmed:
             raise InputError(f"this would {plan} Nothing has been done. To go ahead, add --yes.")
         show(f"This will {plan}")
 
         calls = Calls(provider, read)
         steps = Steps(calls, step_timeout, show)
-        trial = Trial(calls, steps, scratch) if scratch else None
-        work = trial.run() if trial else clean_up(calls, steps, cluster, CLASS)
-        caught = await _until_signalled(work, calls, show)
+        work = Trial(calls, steps, scratch).run() if scratch else clean_up(calls, steps, cluster, CLASS)
+        steps.report.signal = await _until_signalled(work, calls, show)
+        return steps.report
     finally:
         await provider.close()
-    warnings = trial.warnings if trial else []
-    return Report(steps=steps.done, warnings=warnings, left_behind=steps.left_behind, signal=caught)
 
 
 async def _until_signalled(

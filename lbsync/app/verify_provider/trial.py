@@ -25,6 +25,18 @@ class Step(Struct, frozen=True):
     message: str
 
 
+class Report(Struct):
+    steps: list[Step] = []
+    warnings: list[str] = []
+    left_behind: bool = False
+    """Something may exist that would not without this command."""
+    signal: int | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.signal and all(step.result in ("ok", "skipped") for step in self.steps)
+
+
 class _Skipped(Exception):
     pass
 
@@ -33,17 +45,15 @@ class Steps:
     """Runs steps one after another, and keeps their results."""
 
     def __init__(self, calls: Calls, timeout: float, show: Callable[[str], None]) -> None:
-        self.done: list[Step] = []
-        self.left_behind = False
-        """Something may exist that would not without this command."""
+        self.report = Report()
         self._calls = calls
         self._timeout = timeout
         self._show = show
 
     async def run(self, name: str, action: Action, *, after: bool = True, cleaning: bool = False) -> bool:
         """Returns whether it worked. `after` says whether the steps that it needs did."""
-        if not (cleaning or all(step.result != "interrupted" for step in self.done)) or not after:
-            self.done.append(Step(name, "skipped", 0, "An earlier step did not finish."))
+        if not (cleaning or all(step.result != "interrupted" for step in self.report.steps)) or not after:
+            self.report.steps.append(Step(name, "skipped", 0, "An earlier step did not finish."))
             return False
         self._show(f"{name} ...")
         self._calls.begin_step(self._timeout, cleaning=cleaning)
@@ -59,7 +69,7 @@ class Steps:
         except Interrupted:
             pass
         finally:
-            self.done.append(Step(name, result, round(self._calls.clock() - started, 3), message))
+            self.report.steps.append(Step(name, result, round(self._calls.clock() - started, 3), message))
         return result == "ok"
 
     async def connect(self) -> bool:
@@ -74,13 +84,9 @@ class Trial:
     def __init__(self, calls: Calls, steps: Steps, scratch: Scratch) -> None:
         self._calls = calls
         self._steps = steps
+        self._report = steps.report
         self._spec = scratch.spec
         self._targets = scratch.targets
-        self._warnings: dict[str, None] = {}
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(self._warnings)
 
     async def run(self) -> None:
         steps, attached = self._steps, self._spec.attach
@@ -96,11 +102,11 @@ class Trial:
             await steps.run("drain", self._drain, after=added)
         finally:
             name, undo = ("remove", self._empty) if attached else ("delete", self._delete)
-            if await steps.run(name, undo, after=steps.left_behind, cleaning=True):
-                steps.left_behind = False
+            if await steps.run(name, undo, after=self._report.left_behind, cleaning=True):
+                self._report.left_behind = False
 
     async def _create(self) -> str:
-        self._steps.left_behind = True
+        self._report.left_behind = True
         try:
             made = await self._calls.ensure(self._spec)
         except Refused as refusal:
@@ -110,7 +116,7 @@ class Trial:
         while not (made.configured and made.ingress):
             await self._calls.pause(_LOOK_EVERY, "the load balancer has no address, or not its settings")
             made = await self._calls.ensure(self._spec)
-        self._warnings |= dict.fromkeys(made.warnings)
+        self._note_warnings(made)
         return f"Its address is {join_first([each.ip or each.hostname or '' for each in made.ingress])}."
 
     async def _list(self) -> str:
@@ -128,7 +134,7 @@ class Trial:
         return "The pool exists, and is empty."
 
     async def _add(self) -> str:
-        self._steps.left_behind = True
+        self._report.left_behind = True
         await self._calls.change(self._spec, self._targets, add=True)
         while missing := self._absent(self._targets, await self._look()):
             await self._calls.pause(_LOOK_EVERY, f"not yet a member: {missing}")
@@ -144,11 +150,8 @@ class Trial:
             waited = self._calls.clock() - started
             failing = join_first([t.node for t in self._targets if health.get(t.id) != Health.HEALTHY])
             if not failing:
-                allowed = format_duration(can.start_seconds)
-                slow = f" That took longer than the {allowed} that lbsync allows." * (
-                    waited > can.start_seconds
-                )
-                return f"Each node passes {check}.{slow}"
+                slow = f" That took longer than the {format_duration(can.start_seconds)} that lbsync allows."
+                return f"Each node passes {check}.{slow if waited > can.start_seconds else ''}"
             if not health and waited >= can.start_seconds:
                 raise _Skipped("The provider reported no health for this load balancer.")
             why = f"not healthy: {failing}. Firewalls must admit {check}, and the node must answer it"
@@ -185,9 +188,12 @@ class Trial:
             )
 
     async def _look(self) -> Balancer | None:
-        seen = await self._calls.observe(self._spec)
-        self._warnings |= dict.fromkeys(seen.warnings if seen else ())
+        if seen := await self._calls.observe(self._spec):
+            self._note_warnings(seen)
         return seen
+
+    def _note_warnings(self, seen: Balancer) -> None:
+        self._report.warnings = list(dict.fromkeys([*self._report.warnings, *seen.warnings]))
 
     @staticmethod
     def _absent(targets: Sequence[Target], seen: Balancer | None) -> str:
