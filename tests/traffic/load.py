@@ -67,11 +67,11 @@ class Load:
         self.longest_stall = 0
         """The most seconds by which a request was sent late: a sign that the machine is short of CPU."""
         self._hold = hold
-        self._stopping = False
+        self.stopped = False
         self._task = asyncio.create_task(self._run())
 
     async def stop(self):
-        self._stopping = True
+        self.stopped = True
         await self._task
 
     async def _run(self):
@@ -83,7 +83,7 @@ class Load:
                 due = start + number / RATE
                 await asyncio.sleep(due - time.monotonic())
                 self.longest_stall = max(self.longest_stall, time.monotonic() - due)
-                if self._stopping:
+                if self.stopped:
                     break
                 group.create_task(self._request(port))
 
@@ -103,7 +103,7 @@ class Load:
         port = self.ports[number % len(self.ports)]
         # The first lives differ, so that from then on connections of every age are open.
         life = self._hold * (number + 1) / _HELD_AT_ONCE
-        while not self._stopping:
+        while not self.stopped:
             with Call(self.address, port) as call:
                 if pod := await self._first_answer(call, port):
                     await self._hold_open(call, port, pod, time.monotonic() + life)
@@ -117,7 +117,7 @@ class Load:
         while not last_round:
             began = time.time()
             await asyncio.sleep(0.2)
-            last_round = self._stopping or time.monotonic() > until
+            last_round = self.stopped or time.monotonic() > until
             if await call.ask() != pod:
                 self.losses.append(Loss(port, began, time.time(), call.timed_out, pod))
                 return

@@ -22,6 +22,8 @@ class Observer:
         """The names of the pods that have been told to stop."""
         self.phases = set()
         """Those that any pod's mark has shown."""
+        self.times_unserved = 0
+        """How often a slice has been seen with no ready endpoint."""
         self.on_phase = lambda phase: None
         self._cluster, self._namespace, self._note = cluster, namespace, note
         self._noted = {}
@@ -45,6 +47,7 @@ class Observer:
     async def _follow_slices(self):
         async for _, piece in self._cluster.watch("EndpointSlice", self._namespace):
             endpoints = piece["endpoints"] or ()
+            self.times_unserved += not any(each["conditions"]["ready"] for each in endpoints)
             self._say(f"slice {piece['metadata']['name']}", ", ".join(sorted(map(_describe, endpoints))))
 
     def _say(self, subject, state):

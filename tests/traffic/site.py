@@ -194,7 +194,7 @@ class Site:
     async def watch(self, seconds):
         """Lets that many seconds' worth of requests end."""
         goal = self.load.requests + seconds * RATE
-        await eventually(lambda: self.load.requests >= goal, PATIENCE)
+        await eventually(lambda: self.load.stopped or self.load.requests >= goal, PATIENCE)
 
     @contextmanager
     def outage(self):

@@ -6,7 +6,7 @@ from tests.traffic.scenarios import names_in
 
 pytestmark = pytest.mark.timeout(900)
 
-HANDOVER = "two_drains_with_budget", "drain_and_power_off", "drain_killed_in_drain_with_a_standby"
+HANDOVER = "two_drains_with_budget", "drain_and_power_off", "roll_host_port"
 POOLS = "swap_to_firewalled_nodes", "pair_host_dies", "passthrough_address"
 
 

@@ -138,10 +138,9 @@ async def chart(site):
 
     await hold_a_pod_of_each(site)
     assert not [name for name, log in release.logs.items() if "missing permission" in log.output()]
-    with site.outage():  # the rollouts go on without lbsync
-        await release.helm("uninstall", "lbsync")
-        await site.kubectl("rollout", "status", "daemonset/daemon", "deployment/local")
-        await site.recovered()
+    await site.load.stop()  # the rollouts go on without lbsync, and so lose requests
+    await release.helm("uninstall", "lbsync")
+    await site.kubectl("rollout", "status", "daemonset/daemon", "deployment/local")
 
     async def left():
         return await release.objects() - before

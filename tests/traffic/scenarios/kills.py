@@ -27,7 +27,13 @@ async def work_and_kill(site, app, phase, victim):
             site.note("kill -9 of lbsync")
 
     site.observer.on_phase = kill
-    await (site.roll_out(app) if app.kind == "DaemonSet" else site.drain("a"))
+    if app.kind == "DaemonSet":
+        before = site.observer.times_unserved
+        await site.roll_out(app)
+        # Without lbsync, maxUnavailable would keep one. A lone replica's drain has no such promise.
+        assert site.observer.times_unserved == before, "the Service was left with no ready endpoint"
+    else:
+        await site.drain("a")
     assert not victim.running, f"no mark reached the phase {phase}"
 
 
@@ -48,8 +54,9 @@ async def for_good(site, app, phase):
     with site.outage():
         await work_and_kill(site, app, phase, victim)
         await until(lambda: every_replica_is_an_endpoint(site, app))
-        await site.restart_lbsync()
-        await site.recovered()
+        # For two minutes, a request that reuses a failed one's port follows its conntrack entry, and fails.
+        await site.load.stop()
+    await site.restart_lbsync()
 
 
 async def every_replica_is_an_endpoint(site, app):
