@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -63,10 +64,10 @@ def is_shut_down(held: Held) -> Exemption | None:
         return None
     if not (parent and workload) or parent.deleting or workload.deleting:
         return Exemption("its workload is being deleted")
-    if workload.recreate:
-        return Exemption("its Deployment's strategy is Recreate", Effect.LOSSY)
     if workload.replicas == 0 and not _has_successor(held):
         return Exemption("its workload is scaled to zero")
+    if workload.recreate and parent.replicas == 0:
+        return Exemption("its Deployment's strategy is Recreate", Effect.LOSSY)
     return None
 
 
@@ -121,8 +122,8 @@ def pods_ahead(held: Held) -> list[str]:
     ahead = [
         pod.name
         for pod in policy_for(held).siblings()
-        if pod.mark and pod.mark.cause is held.mark.cause
-        if pod.mark.phase is not Phase.WAIT or (pod.mark.since, pod.name) < (held.mark.since, held.pod.name)
+        if pod.mark and pod.mark.cause is held.mark.cause and held.comes_after(pod)
+        if held.facts.now < pod.mark.deadline  # one that is stuck in Terminating must not stop the rest
         if not held.evicted or (pod.alive and not pod.mark.cordoned)
     ]
     return ahead if len(ahead) >= most else []
@@ -147,8 +148,9 @@ def release(mark: Mark, now: float) -> Exemption | None:
 
 def _has_successor(held: Held) -> bool:
     """Argo Rollouts ends a release by scaling the old ReplicaSet to zero."""
-    siblings = {pod.name for pod in policy_for(held).siblings()}
-    others = (pod for pod in held.other_pods() if pod.name not in siblings)
-    pods = [pod for pod in others if pod.working or is_starting(held, pod)]
-    pods += [each.template for each in held.facts.workloads.values() if each.replicas and each.template]
-    return any(each.selects(pod) for each in held.services for pod in pods)
+    templates = (each.template for each in held.facts.workloads.values() if each.replicas and each.template)
+    others = (
+        pod for pod in held.other_pods() if not (held.workload and held.workload.selector.matches(pod.labels))
+    )
+    pods = chain(templates, (pod for pod in others if pod.working or is_starting(held, pod)))
+    return any(each.selects(pod) for pod in pods for each in held.services)

@@ -64,6 +64,11 @@ def is_going(pod: Pod) -> bool:
     return pod.mark is not None and pod.mark.phase is not Phase.WAIT
 
 
+def is_deleted(pod: Pod) -> bool:
+    """Its controller has asked for that."""
+    return pod.mark is not None and pod.mark.cause is Cause.DELETION
+
+
 class Held(Struct, frozen=True, dict=True):
     """A pod that is held, or would be with this mark, among the facts of its namespace."""
 
@@ -107,6 +112,11 @@ class Held(Struct, frozen=True, dict=True):
             for each in listed
             if each.working and each.pod != self.pod.name and self.facts.stays(each.pod)
         )
+
+    def comes_after(self, other: Pod) -> bool:
+        """The other pod's handover is further on, or was asked for first."""
+        mine = self.mark.since, self.pod.name
+        return other.mark is not None and (is_going(other) or (other.mark.since, other.name) < mine)
 
     def other_pods(self) -> Iterator[Pod]:
         return (each for each in self.facts.pods.values() if each.name != self.pod.name)

@@ -89,9 +89,9 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return moved
 
     def clamped(self, first_seen: float, timeout: float) -> "Mark":
-        """A tenant can write any times, but cannot make a hold outlast the time-out."""
-        since = min(self.since, first_seen)
-        return replace(self, since=since, deadline=min(self.deadline, since + timeout))
+        """A tenant can write any times, but cannot make a wait or a drain outlast the time-out."""
+        since, waits = min(self.since, first_seen), 1 if self.phase is Phase.WAIT else 2
+        return replace(self, since=since, deadline=min(self.deadline, since + waits * timeout))
 
 
 def new_mark(uid: str, cause: Cause, now: float, timeout: float) -> Mark:

@@ -102,7 +102,10 @@ class Workload(Struct, frozen=True, kw_only=True):
     """Of a DaemonSet, the number of nodes that should run it."""
     first_ordinal: int = 0
     misplaced: int = 0
-    """A DaemonSet's pods on nodes that should not run it."""
+    """A DaemonSet's pods on nodes that should not run it, unless it is rolling out. Some may stay there."""
+    unavailable: int = 0
+    """The nodes that lack their pod of a DaemonSet."""
+    node_selector: Mapping[str, str] = {}
     selector: Selector = Selector()
     recreate: bool = False
     max_surge: int = 0

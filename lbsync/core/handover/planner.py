@@ -8,21 +8,22 @@ from msgspec.structs import replace
 from lbsync.core.handover.admit import is_refused_anyway, is_shut_down, pods_ahead, serves_nothing
 from lbsync.core.handover.budgets import forbidding_budget
 from lbsync.core.handover.facts import Facts, Held
-from lbsync.core.handover.gates import GATES, Action, Wait, pools_to_leave, still_connected
+from lbsync.core.handover.gates import GATES, Action, Wait, budget_allows, pools_to_leave, still_connected
 from lbsync.core.handover.mark import Cause, Isolation, Mark, Phase, new_mark
 from lbsync.core.handover.model import SAFE_TO_EVICT, TEMPLATE_HASH, OwnerReference, Pod
 from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.handover.services import ServiceView
 from lbsync.core.handover.serving import another_serves, reading
 from lbsync.core.handover.steps import Step, called_off, finished, timed_out, waiting
-from lbsync.core.handover.timing import SILENT_DRAINER
+from lbsync.core.handover.timing import SILENT_DRAINER, STUCK_AFTER
 from lbsync.core.handover.workloads import policy_for
 from lbsync.util.phrases import join_first
 
 
 def plan_handovers(facts: Facts) -> Iterator[Step]:
     """Pods take their turns in the order of their requests, and each sees what the earlier ones got."""
-    pods = dict(facts.pods)
+    # Those that stay come first, so that a search for them ends early.
+    pods = dict(sorted(facts.pods.items(), key=lambda each: bool(each[1].mark)))
     facts = replace(facts, pods=pods)
     marks = {pod.name: mark for pod in pods.values() if not pod.terminating and (mark := mark_of(pod, facts))}
     for name in sorted(marks, key=lambda name: (marks[name].since, name)):
@@ -114,6 +115,12 @@ def _leaving_the_path(held: Held) -> Step | None:
     if bare := [each for each in held.draining if _is_bare(held, each)]:
         message = f"No other pod of {_names(bare)} serves any more, so this one stays in service."
         return replace(step, mark=mark.to(Phase.WAIT, now)).saying(HandoverReason.INTERRUPTED, message)
+    refusing = [each.name for each in held.budgets if each.allowed == 0]
+    if refusing and mark.phase is Phase.FINISH and now >= mark.phase_at + STUCK_AFTER:
+        message = (
+            f"PodDisruptionBudget {refusing[0]} no longer allows its eviction, so it returns to service."
+        )
+        return replace(step, mark=mark.to(Phase.WAIT, now)).saying(HandoverReason.INTERRUPTED, message)
     return None
 
 
@@ -154,11 +161,15 @@ def _start_drain(step: Step, held: Held) -> Step:
             return finished(step, now, HandoverReason.NO_REPLACEMENT, message)
         step = step.saying(HandoverReason.NO_REPLACEMENT, message)
     mark = replace(held.mark.to(Phase.DRAIN, now), drains=tuple(each.name for each in moving))
+    if held.mark.gate == budget_allows.__name__:  # the API server would have refused it until now
+        mark = replace(mark, deadline=now + held.facts.timing.timeout)
     step = replace(step, mark=mark)
     # A ReplicaSet repeats every refused deletion at each sync, through a client that the cluster shares.
     if not held.evicted and not policy_for(held).why_no_isolation():
         step = _isolated(step, held)
-    if step.mark and step.mark.isolation and not pod.expires and pod.uid not in held.facts.not_isolated:
+    # The kubelet knows no budget.
+    may_expire = not (pod.expires or held.budgets or pod.uid in held.facts.not_isolated)
+    if step.mark and step.mark.isolation and may_expire:
         step = replace(step, lifetime=math.ceil(max(0, now - pod.created) + held.facts.timing.timeout))
     pools = pools_to_leave(replace(held, mark=mark))
     how = f"Node {pod.node} leaves the pool of {_names(pools)}" if pools else f"It leaves {_names(moving)}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lbsync.core.handover.facts import Held
+from lbsync.core.handover.facts import Held, is_deleted, is_going
 from lbsync.core.handover.mark import Cause
 from lbsync.core.handover.model import Pod, Workload
 from lbsync.core.handover.services import ServiceView
@@ -27,6 +27,7 @@ class Replacement(Struct, frozen=True):
 def replacements(held: Held, service: ServiceView) -> Iterator[Replacement]:
     """The nearest to serving come first."""
     yield from _ready(held, service)
+    yield from _unlisted(held, service)
     if not policy_for(held).runs_once():
         yield from _starting(held, service)
         yield from _missing(held, service)
@@ -70,22 +71,21 @@ def _ready(held: Held, service: ServiceView) -> Iterator[Replacement]:
                 yield Replacement(f"pod/{other.pod}", f"traffic to reach {target}", serves_at=serves_at)
 
 
-def _starting(held: Held, service: ServiceView) -> Iterator[Replacement]:
-    facts = held.facts
-    for pod in sorted(held.other_pods(), key=lambda pod: -pod.created):
-        if not (service.selects(pod) and facts.stays(pod.name)):
-            continue
+def _unlisted(held: Held, service: ServiceView) -> Iterator[Replacement]:
+    for pod in held.other_pods():
         listed = service.endpoints.get(pod.name)
-        if pod.working and not (listed and listed.working):
+        if pod.working and not (listed and listed.working) and service.selects(pod) and not is_going(pod):
             waiting_for = f"the EndpointSlices to list pod {pod.name} as ready"
             yield Replacement(f"pod/{pod.name}", waiting_for, (pod.ready_since or 0) + STUCK_AFTER)
-        elif is_starting(held, pod):
-            # A host port or an anti-affinity can make it wait for the very place of the held pod.
-            needs_room = pod.state == "Unschedulable" and not facts.is_leaving(held.pod.node)
-            waiting_for = f"pod {pod.name} ({pod.state or 'NotReady'}) to be ready"
-            yield Replacement(
-                f"pod/{pod.name}", waiting_for, pod.created + STUCK_AFTER, needs_room=needs_room
-            )
+
+
+def _starting(held: Held, service: ServiceView) -> Iterator[Replacement]:
+    starting = (pod for pod in held.other_pods() if is_starting(held, pod) and service.selects(pod))
+    for pod in sorted(starting, key=lambda pod: -pod.created):
+        # A host port or an anti-affinity can make it wait for the very place of the held pod.
+        needs_room = pod.state == "Unschedulable" and not held.facts.is_leaving(held.pod.node)
+        waiting_for = f"pod {pod.name} ({pod.state or 'NotReady'}) to be ready"
+        yield Replacement(f"pod/{pod.name}", waiting_for, pod.created + STUCK_AFTER, needs_room=needs_room)
 
 
 def _missing(held: Held, service: ServiceView) -> Iterator[Replacement]:
@@ -108,5 +108,7 @@ def _missing(held: Held, service: ServiceView) -> Iterator[Replacement]:
 def _after_others(held: Held, service: ServiceView) -> Iterator[Replacement]:
     """Most controllers replace a pod only once it has gone."""
     for pod in held.other_pods():
-        if pod.mark and pod.controller and service.selects(pod) and not held.facts.stays(pod.name):
+        kind = pod.controller.kind if pod.controller else None
+        replaced = kind not in (None, "Deployment") and not (kind == "ReplicaSet" and is_deleted(pod))
+        if replaced and pod.mark and service.selects(pod) and not held.facts.stays(pod.name):
             yield Replacement(f"pod/{pod.name}", f"pod {pod.name} to go, and to be replaced")

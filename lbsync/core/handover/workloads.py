@@ -1,9 +1,9 @@
 """What each kind of workload allows. The webhook, the planner and the commands all ask these policies."""
 
 from collections.abc import Iterator
+from itertools import islice
 
-from lbsync.core.handover.facts import Held, is_going
-from lbsync.core.handover.mark import Cause
+from lbsync.core.handover.facts import Held, is_deleted
 from lbsync.core.handover.model import TEMPLATE_HASH, Pod, Workload
 from lbsync.core.handover.timing import PROGRESS_SHARE
 
@@ -11,10 +11,10 @@ _NO_DEPLOYMENT = "no Deployment manages it"
 
 
 class Policy:
-    """For a pod with no controller that lbsync knows. Only its eviction is held."""
+    """For a StatefulSet's pod, and for one with no controller that lbsync knows."""
 
-    reuses_names = False
-    """Its replacement gets the same name, and a drainer that asks by name would evict that one too."""
+    reuses_names = True
+    """Its replacement may get the same name, and a drainer that asks by name would evict that one too."""
 
     def __init__(self, held: Held) -> None:
         self.held = held
@@ -35,7 +35,7 @@ class Policy:
     def still_deletes(self) -> bool:
         """Whether the controller still wants the deletion. After a change of its spec, it can ask again."""
         parent, mark = self.held.parent, self.held.mark
-        return parent is None or parent.generation <= mark.generation
+        return parent is None or not mark.generation or parent.generation <= mark.generation
 
     def deletions_at_once(self) -> int | None:
         """A limit for a controller that answers a refusal by asking for another pod."""
@@ -53,33 +53,31 @@ class Policy:
                 yield pod
 
 
-class _StatefulSet(Policy):
-    reuses_names = True
-
-
 class _DaemonSet(Policy):
+    reuses_names = False
+
     def deletions_at_once(self) -> int | None:
-        daemon_set = self.held.parent
+        """With a surge, or on a node that it no longer selects, it asks for the same pod again."""
+        daemon_set, node = self.held.parent, self.held.facts.nodes.get(self.held.pod.node)
         assert daemon_set
-        return max(1, daemon_set.max_unavailable, daemon_set.max_surge) + daemon_set.misplaced
+        if daemon_set.max_surge or (node and not daemon_set.node_selector.items() <= node.labels.items()):
+            return None
+        return max(1, daemon_set.max_unavailable - daemon_set.unavailable) + daemon_set.misplaced
 
 
 class _ReplicaSet(Policy):
     """On its own, or under a controller such as Argo Rollouts."""
 
+    reuses_names = False
+
     def still_deletes(self) -> bool:
-        """Its replicas may change many times in one hold, so the pods are counted."""
-        parent, mark = self.held.parent, self.held.mark
-        if parent is None or parent.generation < mark.generation:  # the watch has yet to show the change
+        """Its replicas may change many times in one hold, so the pods are counted, as it counts them."""
+        parent = self.held.parent
+        if parent is None or parent.generation < self.held.mark.generation:  # the watch is behind
             return True
-        turn = mark.since, self.held.pod.name
-        kept = [
-            pod
-            for pod in self.held.other_pods()
-            if pod.alive and pod.controller and pod.controller.uid == parent.uid and not is_going(pod)
-            if not (pod.mark and pod.mark.cause is Cause.DELETION and (pod.mark.since, pod.name) < turn)
-        ]
-        return len(kept) >= parent.replicas
+        own = (pod for pod in self.held.other_pods() if pod.controller and pod.controller.uid == parent.uid)
+        kept = (pod for pod in own if pod.alive and not (is_deleted(pod) and self.held.comes_after(pod)))
+        return len(list(islice(kept, parent.replicas))) == parent.replicas
 
     def longest_hold(self) -> float:
         workload = self.held.workload
@@ -112,7 +110,7 @@ class _Deployment(_ReplicaSet):
         return self.why_no_isolation()
 
     def runs_once(self) -> bool:
-        return not self.held.evicted and self._deployment.replicas == 1 and not self._deployment.max_surge
+        return not self.held.evicted and self._deployment.replicas == 1 and bool(self._why_one_copy())
 
     def _why_one_copy(self) -> str:
         pod, deployment = self.held.pod, self._deployment
@@ -135,7 +133,7 @@ class _Deployment(_ReplicaSet):
 _POLICIES = {
     "Deployment": _Deployment,
     "ReplicaSet": _ReplicaSet,
-    "StatefulSet": _StatefulSet,
+    "StatefulSet": Policy,
     "DaemonSet": _DaemonSet,
 }
 

@@ -160,7 +160,7 @@ class Admission:
             workloads[found.key], owner = found, found.controller
         evicted, claims = cause is Cause.EVICTION, shared_claims_in(pod.namespace)
         budgets = await self._api.find(budgets_in(pod.namespace)) if evicted else []
-        shared = [name for name in pod.claims if evicted and await self._api.get(claims, name)]
+        shared = [name for name in pod.claims if await self._api.get(claims, name)]
         facts = self._context.facts(pod.namespace, [pod.name])
         marked = self._context.marked.pods.by_namespace.get(pod.namespace, {})
         return replace(

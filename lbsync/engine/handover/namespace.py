@@ -7,7 +7,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from lbsync.core.handover.facts import Facts
-from lbsync.core.handover.mark import Cause
 from lbsync.core.handover.model import WORKLOAD_KINDS, Budget, Pod, Workload
 from lbsync.core.handover.services import ServiceView
 from lbsync.core.handover.serving import working_since
@@ -58,8 +57,9 @@ class Namespace:
         return [pod for pod in self.pods if (pod.mark or pod.stray_from) and not is_sentinel(pod)]
 
     async def facts(self) -> Facts:
-        evicted = (pod for pod in self.in_handover() if pod.mark and pod.mark.cause is Cause.EVICTION)
-        for claim in {claim for pod in evicted for claim in pod.claims} - self._shared_claims.keys():
+        for claim in {
+            claim for pod in self.in_handover() for claim in pod.claims
+        } - self._shared_claims.keys():
             self._shared_claims[claim] = bool(await self._api.get(shared_claims_in(self.name), claim))
         facts = replace(
             self._context.facts(self.name, {pod.name for pod in self.in_handover()}),

@@ -60,7 +60,7 @@ class NodeController:
         if context.problem(None):
             return Outcome.blocked(self._loop.time() + 1)
         # Each turn looks at every node or every Service, so many changes share one.
-        work.wrote(gather=1.0 if work.key == _PLACE else 0.0)
+        work.wrote(gather=1.0 if work.key == _PLACE else 0.2)
         try:
             again_at = await (self._place if work.key == _PLACE else self._hold)(context.facts())
         except ApiError as error:

@@ -13,7 +13,7 @@ from lbsync.core.handover.mark import Cause, Phase
 from lbsync.core.handover.planner import plan_handovers
 from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.handover.steps import Step, finished
-from lbsync.core.handover.timing import IDLE_NAMESPACE
+from lbsync.core.handover.timing import IDLE_NAMESPACE, NEXT_RETRY
 from lbsync.engine.handover.context import Context
 from lbsync.engine.handover.interfaces import Pods
 from lbsync.engine.handover.namespace import Namespace
@@ -26,6 +26,7 @@ from lbsync.kube.resources.pods import POSSIBLY_ISOLATED, pods_in
 
 log = structlog.get_logger()
 _NAMESPACES_AT_ONCE, _WRITES_AT_ONCE = 32, 8
+_PLANNED_AT_ONCE = 20
 _LONGEST_PAUSE = 5.0
 
 
@@ -113,7 +114,11 @@ class PodController:
                 await self._let_go(name, problem)
             return Outcome.blocked(self._loop.time() + 1)
         facts = await here.namespace.facts()
-        steps = list(plan_handovers(facts))
+        steps = []
+        for step in plan_handovers(facts):
+            steps.append(step)
+            if len(steps) % _PLANNED_AT_ONCE == 0:
+                await asyncio.sleep(0)  # the webhook shares the event loop
         context.pools.follow(name, _readings_needed(facts, steps))
         writes = [here.slices.write(key, uids) for key, uids in here.slices.outdated().items()]
         writes += [self._apply(step, facts, here.namespace) for step in steps if step.writes or step.remove]
@@ -140,16 +145,17 @@ class PodController:
             await (self._api.evict(pod) if step.mark.cause is Cause.EVICTION else self._api.delete(pod))
 
     async def _let_go(self, name: str, why: str) -> None:
-        """lbsync cannot look after the namespace's pods, so none is held in vain."""
-        pods = self._context.marked.pods.by_namespace.get(name, {})
-        facts, message = self._context.facts(name, pods), f"It may go at once, which can lose requests: {why}"
-        steps = [Step(pod=pod, mark=pod.mark) for pod in pods.values() if pod.mark and not pod.terminating]
-        for step in steps:
-            if step.mark and step.mark.phase is not Phase.FINISH:
-                step = finished(step, facts.now, HandoverReason.FAILED, message)
-            assert step.mark
+        """lbsync cannot look after the namespace's pods, so none is held in vain. It decides nothing."""
+        now, message = self._context.clock(), f"It may go at once, which can lose requests: {why}"
+        for pod in [
+            pod for pod in self._context.marked.pods if pod.namespace == name and not pod.terminating
+        ]:
+            assert pod.mark
+            step = Step(pod=pod, mark=pod.mark, remove=now >= pod.mark.phase_at + NEXT_RETRY)
+            if pod.mark.phase is not Phase.FINISH:
+                step = finished(replace(step, remove=False), now, HandoverReason.FAILED, message)
             try:
-                await self._apply(replace(step, remove=bool(step.mark.isolation)), facts, None)
+                await self._apply(step, Facts(now=now), None)
             except ApiError as error:
                 self._context.reporter.trouble(f"namespace {name}: {error}")
 

@@ -5,11 +5,16 @@ import math
 from contextlib import suppress
 from typing import NoReturn
 
+import structlog
+
 from lbsync.core.handover.effects import evicted_nodes, nodes_out
 from lbsync.core.handover.facts import is_going
 from lbsync.core.handover.model import Pod
 from lbsync.core.handover.timing import OTHER_EVICTIONS
 from lbsync.engine.handover.context import Context
+
+log = structlog.get_logger()
+_AFTER_A_BUG = 5.0
 
 
 class Steering:
@@ -38,7 +43,11 @@ class Steering:
     async def run(self) -> NoReturn:
         while True:
             self._changed.clear()
-            seconds = self.steer() - self._context.clock()
+            seconds = _AFTER_A_BUG
+            try:
+                seconds = self.steer() - self._context.clock()
+            except Exception:
+                log.exception("handover.failed", work="steer pools")
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if seconds == math.inf else seconds + 1e-3):
                     await self._changed.wait()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from lbsync.core.cluster.node_rules import Rules
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.handover.mark import Phase
@@ -63,7 +65,16 @@ class Handover:
         slices: Store[Slice] = Store(
             cluster.replace_slices, cluster.put_slice, lambda s: cluster.drop_slice(s.key)
         )
-        self.nodes = _in_turn(engine.nodes if engine else nodes, any_change)
+        nodes = engine.nodes if engine else nodes
+
+        def put_node(node: Node) -> None:
+            """Most events are heartbeats, which change nothing that lbsync reads."""
+            before = cluster.nodes.by_name.get(node.name)
+            nodes.put(node)
+            if cluster.nodes.by_name[node.name] != before:
+                self._nodes_changed()
+
+        self.nodes = replace(_in_turn(nodes, any_change), put=put_node)
         self.slices = _in_turn(engine.slices if engine else slices, services.slices)
         self.services = services.services
         if engine:  # its Services decide which nodes get a sentinel

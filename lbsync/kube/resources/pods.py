@@ -65,6 +65,7 @@ class _Container(Wire):
 
 class _PodSpec(Wire):
     node_name: str = ""
+    node_selector: dict[str, str] | None = None
     containers: list[_Container] | None = None
     init_containers: list[_Container] | None = None
     volumes: list[dict[str, object]] | None = None

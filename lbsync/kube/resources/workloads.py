@@ -55,7 +55,9 @@ class _Condition(Wire):
 class _Status(Wire):
     observed_generation: int | None = None
     desired_number_scheduled: int = 1
+    updated_number_scheduled: int = 0
     number_misscheduled: int = 0
+    number_unavailable: int = 0
     disruptions_allowed: int = 0
     expected_pods: int = 0
     conditions: list[_Condition] | None = None
@@ -116,6 +118,7 @@ def _workload(wire: _Workload, kind: str) -> Workload:
         rolling, replicas = spec.update_strategy.rolling_update, status.desired_number_scheduled
     surge, amount = _amount(rolling.max_surge).rounded_up(replicas), _amount(rolling.max_unavailable)
     unavailable = amount.rounded_up(replicas) if kind == "DaemonSet" else amount.rounded_down(replicas)
+    is_seen = status.observed_generation == meta.generation
     return Workload(
         kind=kind,
         name=meta.name,
@@ -125,7 +128,11 @@ def _workload(wire: _Workload, kind: str) -> Workload:
         deleting=bool(meta.deletion_timestamp),
         replicas=replicas,
         first_ordinal=spec.ordinals.start,
-        misplaced=status.number_misscheduled,
+        misplaced=status.number_misscheduled
+        if status.updated_number_scheduled >= replicas and is_seen
+        else 0,
+        unavailable=status.number_unavailable,
+        node_selector=(spec.template and spec.template.spec.node_selector) or {},
         selector=_selector(spec.selector or _LabelSelector()),
         recreate=spec.strategy.type == "Recreate",
         max_surge=surge,

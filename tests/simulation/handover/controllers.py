@@ -51,8 +51,9 @@ class Controller:
         uid = (owner or self.own).uid
         return [pod for pod in self.kubernetes.pods() if pod.controller.uid == uid and pod.alive]
 
-    def has_rolled_out(self):
-        alive = [pod for pod in self.kubernetes.pods() if pod.alive]
+    def has_rolled_out(self, *, but_for_isolated=False):
+        pods = (pod for pod in self.kubernetes.pods() if pod.alive)
+        alive = [pod for pod in pods if not (but_for_isolated and pod.controller.kind == "Deployment")]
         return len(alive) == self.replicas and all(
             p.working and p.labels["revision"] == self.revision for p in alive
         )
@@ -124,7 +125,7 @@ class Deployment(Controller):
 
         def order(pod):
             cheap = bool(pod.mark and pod.mark.cause is Cause.DELETION)
-            return bool(pod.node), pod.working, not cheap, self.store.random.random()
+            return bool(pod.node), pod.working, not cheap, hash(int(pod.uid[1:]) * 0.37)
 
         surplus = sorted(pods, key=order)[: max(0, len(pods) - replica_set.replicas)]
         return await self.delete(surplus) and not refusal
@@ -174,7 +175,12 @@ class DaemonSet(Controller):
             refusal = self.kubernetes.create(self.own, f"web-{self.store.number()}", labels, node)
         misplaced = [pod for pod in self.pods() if pod.node not in nodes]
         placed = [pod for pod in self.pods() if pod.node in nodes]
-        self.store.put(self.kind, replace(self.own, misplaced=len(misplaced)))
+        self.store.put(
+            self.kind,
+            replace(
+                self.own, misplaced=len(misplaced), unavailable=len(nodes) - sum(p.working for p in placed)
+            ),
+        )
         old = [pod for pod in placed if pod.labels["revision"] != self.revision]
         room = self.fields["max_unavailable"] - (len(nodes) - sum(pod.working for pod in placed))
         ready = [pod for pod in old if pod.working]

@@ -1,12 +1,13 @@
 """Who asks for evictions, and at what pace. The paces are from each tool's source."""
 
 import asyncio
-from itertools import chain, count, cycle, repeat
+from itertools import chain, compress, count, cycle, repeat
 
 from msgspec.structs import replace
 
 from lbsync.core.cluster.node_rules import AUTOSCALER_TAINT
 from lbsync.core.model.objects import Taint
+from tests.simulation.handover.store import NAMESPACE
 
 PAUSES = {
     "kubectl": lambda: repeat(5),
@@ -28,8 +29,11 @@ async def drain(kubernetes, node, tool):
         store.change("Node", node, cordoned=True, taints=taints)
         await asyncio.sleep(0.1)
         pods = [pod for pod in store.all("Pod") if pod.node == node and pod.controller.kind != "DaemonSet"]
-        if all(await asyncio.gather(*(evict(kubernetes, pod, tool) for pod in pods))) or tool == "once":
-            await asyncio.gather(*(gone(store, pod) for pod in pods))
+        admitted = await asyncio.gather(*(evict(kubernetes, pod, tool) for pod in pods))
+        # cluster-autoscaler takes a sentinel for a DaemonSet's pod, and goes on without it.
+        needed = [pod.namespace == NAMESPACE or tool != "cluster-autoscaler" for pod in pods]
+        if all(compress(admitted, needed)) or tool == "once":
+            await asyncio.gather(*(gone(store, pod) for pod in compress(pods, needed)))
             return
         uncordon(store, node)
         await asyncio.sleep(180)

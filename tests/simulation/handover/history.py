@@ -76,7 +76,7 @@ class Acts:
     async def drain(self, node, tool):
         guarded, began = self.store.get("Pod", f"sentinel-{node}"), self.store.now
         await drainers.drain(self.site.kubernetes, node, tool)
-        in_time = self.store.now < began + 0.9 * self.site.timeout
+        in_time = self.store.now < began + (119 if tool == "cluster-autoscaler" else 0.9 * self.site.timeout)
         if guarded and in_time and self.store.get("Node", node).cordoned and self.allowance < LONGEST_BACKOFF:
             self.site.judge.node_drained(node)
         return True
@@ -180,8 +180,14 @@ async def play(setup, acts, seed, stalled, limits=None):
 def _ended_by_luck(site, act, acts):
     """Whether the goal turns on the order of the acts, or on something that no hold is part of."""
     pods, names = site.kubernetes.pods(), [each[1] for each in acts]
-    if act[-1] == "once" and "kill_for_good" in names:
-        return True  # only lbsync could have finished that eviction
+    if act[-1] == "once" and {"kill_for_good", "uncordon"}.intersection(names):
+        return True  # nobody is left to finish that eviction, or it was called off
+    if (
+        "kill_for_good" in names
+        and act[1] != "drain"
+        and site.controller.has_rolled_out(but_for_isolated=True)
+    ):
+        return True  # a surged pod stays until its drainer, lbsync or `uninstall` ends it
     if len(acts) == 1:
         return False
     no_room = any(pod.state == "Unschedulable" for pod in pods)

@@ -1,5 +1,7 @@
 """What must hold in every history. It reads the cluster and the traffic, and not lbsync's reasons."""
 
+from collections import Counter
+
 from lbsync.core.handover.facts import is_going
 from lbsync.core.handover.mark import Cause
 from lbsync.core.handover.model import TEMPLATE_HASH
@@ -21,6 +23,7 @@ class Judge:
         site.kubernetes.on_stop = lambda pod: self._look()
         site.kubernetes.on_removal = self._removed
         site.lbsync.on_request = lambda pod: self._asked_at.setdefault(pod.uid, self._store.now)
+        self._writes = Counter()
         self._store.on("Pod", self._pod_changed)
 
     def excuse(self, keys=None):
@@ -107,6 +110,10 @@ class Judge:
         ) and not may_surge
 
     def _pod_changed(self, before, pod):
+        if pod and before and pod.mark != before.mark:
+            self._writes[pod.uid, self._store.now // 10] += 1
+            if self._writes[pod.uid, self._store.now // 10] == 25:
+                self._break(f"pod {pod.name} is written in a loop")
         if before and before.working and not (pod and pod.working) and not is_going(before):
             self._unsettled_at = self._store.now
         if not (before and pod and pod.mark and pod.working):

@@ -143,6 +143,49 @@ async def test_the_node_leaves_the_pool_before_the_pod_is_shown_as_terminating(s
     assert seen and not any(seen)
 
 
+@played(replicas=1, budget=("min_available", 1), services=("local",), notice=20)
+async def test_the_kubelet_gets_no_deadline_for_a_pod_that_a_budget_covers(site):
+    (pod,) = site.kubernetes.pods()
+    site.spawn(drain(site))
+    await site.until(lambda: site.said("HandoverDraining"))
+    held = site.store.get("Pod", pod.name)
+    assert held.mark.isolation and not held.expires
+
+
+@played(budget=("min_available", 2), services=("local",), notice=20)
+async def test_a_pod_returns_to_service_if_its_budget_tightens_while_it_drains(site):
+    pod, other, _ = site.kubernetes.pods()
+    await site.kubernetes.evict(pod.name)
+    await site.until(lambda: site.said("HandoverDraining"))
+    site.judge.excuse()
+    site.kubernetes.stop(other)
+    assert await site.until(lambda: site.said("HandoverInterrupted")) < 60
+    assert "no longer allows" in site.said("HandoverInterrupted")[0]
+
+
+@played(replicas=5, nodes=6, max_surge=0, max_unavailable=1, budget=("max_unavailable", 1), **AWS)
+async def test_waiting_for_a_budget_does_not_use_up_the_time_to_drain(site):
+    nodes = {pod.node for pod in site.kubernetes.pods()}
+    await asyncio.gather(*(drainers.drain(site.kubernetes, node, "kubectl") for node in sorted(nodes)[:5]))
+    assert site.said("HandoverTimedOut") == []
+
+
+@played(kind="DaemonSet", replicas=5, nodes=5, max_surge=0, max_unavailable=2, services=("local",))
+async def test_a_bad_rollout_of_a_daemon_set_takes_no_more_than_may_be_unavailable(site):
+    site.change(revision=BAD)
+    await asyncio.sleep(600)
+    assert sum(pod.working for pod in site.kubernetes.pods()) == 3
+
+
+@played(replicas=3, services=("local",), notice=20)
+async def test_a_scale_down_during_a_drain_is_not_called_off(site):
+    site.spawn(drain(site))
+    await site.until(lambda: site.said("HandoverDraining"))
+    site.change(replicas=2)
+    await site.until(site.controller.has_rolled_out)
+    assert site.said("HandoverUndone") == []
+
+
 @played(stop=5)
 async def test_a_release_that_cuts_open_connections_says_so(site):
     (balancer,) = site.traffic.balancers.values()
@@ -151,10 +194,12 @@ async def test_a_release_that_cuts_open_connections_says_so(site):
     assert "were still open" in site.said("HandoverReleased")[0]
 
 
-@played(replicas=2, services=("local",))
-async def test_a_bug_in_the_planner_lets_the_pods_go_and_ends_no_process(site):
+@played(replicas=2, services=("local",), notice=20)
+async def test_a_bug_lets_the_pods_go_and_ends_no_process(site):
     site.judge.excuse()
-    with mock.patch("lbsync.engine.handover.pods.plan_handovers", side_effect=OverflowError):
-        assert await drain(site) < 10
+    pod = site.kubernetes.pods()[0]
+    await site.kubernetes.evict(pod.name)
+    with mock.patch("lbsync.engine.handover.services.balancer_times", side_effect=OverflowError):
+        assert await site.until(lambda: site.store.get("Pod", pod.name) is None) < 40
     assert "OverflowError" in site.said("HandoverFailed")[0]
     assert not any(replica.task.done() for replica in site.lbsync.replicas)
