@@ -169,7 +169,8 @@ class HAProxyProvider(Provider):
         settings = settings_for(spec, self._check_interval)
         if settings.proxy_protocol and not spec.ip_mode_works:
             record = self._file.read().records.get(key_of(spec.owner))
-            if not (record and record.settings.proxy_protocol):
+            # A replica with an empty file must still serve what its peer has published.
+            if not (record.settings.proxy_protocol if record else spec.published):
                 raise Refused(
                     "haproxy: before Kubernetes 1.30, pods that call the Service's address bypass HAProxy, "
                     f"and arrive with no PROXY header; upgrade every node, or remove {PROXY_PROTOCOL}"

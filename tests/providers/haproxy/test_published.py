@@ -128,3 +128,12 @@ async def test_the_keepalived_example_notices_when_haproxy_ends(haproxy):
     assert subprocess.run(check).returncode == 0
     await haproxy.stop()
     assert subprocess.run(check).returncode == 1
+
+
+@pytest.mark.parametrize("standby", [True, False])
+async def test_a_new_replica_on_an_old_cluster_serves_a_published_service_with_proxy_protocol(bench, standby):
+    spec = bench.spec(annotations={"lbsync.io/proxy-protocol": "v2"}, ip_mode_works=False)
+    with pytest.raises(Refused, match=r"before Kubernetes 1\.30"):
+        await bench.provider.ensure(spec)
+    serving = replace(spec, published=(bench.second,), standby=standby)
+    assert await address(bench.provider, serving) == bench.second
