@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lbsync.core.handover.facts import Held, is_deleted, is_going
+from lbsync.core.handover.facts import Held, is_going
 from lbsync.core.handover.mark import Cause
 from lbsync.core.handover.model import Pod, Workload
 from lbsync.core.handover.services import ServiceView
@@ -106,9 +106,8 @@ def _missing(held: Held, service: ServiceView) -> Iterator[Replacement]:
 
 
 def _after_others(held: Held, service: ServiceView) -> Iterator[Replacement]:
-    """Most controllers replace a pod only once it has gone."""
+    """Most controllers replace a pod only once it has gone, and may want it again after a rollback."""
     for pod in held.other_pods():
-        kind = pod.controller.kind if pod.controller else None
-        replaced = kind not in (None, "Deployment") and not (kind == "ReplicaSet" and is_deleted(pod))
-        if replaced and pod.mark and service.selects(pod) and not held.facts.stays(pod.name):
-            yield Replacement(f"pod/{pod.name}", f"pod {pod.name} to go, and to be replaced")
+        if pod.mark and pod.controller and service.selects(pod) and not held.facts.stays(pod.name):
+            waiting_for = f"pod {pod.name} to go, and to be replaced"
+            yield Replacement(f"pod/{pod.name}", waiting_for, pod.mark.deadline)

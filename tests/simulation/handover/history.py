@@ -180,8 +180,8 @@ async def play(setup, acts, seed, stalled, limits=None):
 def _ended_by_luck(site, act, acts):
     """Whether the goal turns on the order of the acts, or on something that no hold is part of."""
     pods, names = site.kubernetes.pods(), [each[1] for each in acts]
-    if act[-1] == "once" and {"kill_for_good", "uncordon"}.intersection(names):
-        return True  # nobody is left to finish that eviction, or it was called off
+    if act[-1] == "once" and {"kill_for_good", "uncordon", "crash_pod"}.intersection(names):
+        return True  # nobody is left to finish that eviction, or an uncordon or a budget called it off
     if (
         "kill_for_good" in names
         and act[1] != "drain"
