@@ -5,6 +5,7 @@ from tests.e2e.lossy import Lossy
 from tests.lab import objects
 from tests.lab.command import provider_flags
 from tests.lab.processes import becomes, eventually
+from tests.lab.versions import ingress
 from tests.providers.azure.fake import FOREIGN, TOKEN, FakeArm
 from tests.providers.rest import served
 
@@ -63,4 +64,4 @@ class TestAzure(CloudStory):
         cloud.pool = cloud.fake.make_pool(80, 80, enableFloatingIP=True)
         await cluster.annotate("web", {"lbsync.io/attach": cloud.pool})
         await becomes(cloud.members, set(ADDRESSES))
-        await becomes(lambda: cluster.ingress("web"), [{"ip": "203.0.113.5", "ipMode": "VIP"}])
+        await becomes(lambda: cluster.ingress("web"), ingress("203.0.113.5", "VIP"))

@@ -11,6 +11,7 @@ from tests.e2e.asking import paste
 from tests.e2e.handover_site import HOLD_NODES, NAMES, SENTINELS, rights
 from tests.lab.command import lbsync
 from tests.lab.processes import eventually
+from tests.lab.versions import needs_1_30
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
@@ -58,6 +59,7 @@ async def what_happens(app):
     return "handed over"
 
 
+@needs_1_30("ValidatingAdmissionPolicy")
 async def test_the_predictions_come_true(site):
     cases = {
         "lone": {},

@@ -4,6 +4,7 @@ from tests.e2e.cloud_story import CHECK_PORT, CloudStory
 from tests.e2e.lossy import Lossy
 from tests.lab import objects
 from tests.lab.command import provider_flags
+from tests.lab.versions import ingress
 from tests.providers.gcp.fake import INSTANCES, OPTIONS, PROJECT, TOKEN, FakeCompute
 from tests.providers.rest import served
 
@@ -17,7 +18,7 @@ class GoogleCloud:
             objects.node(name, f"10.0.0.{n}", provider_id=f"gce://{PROJECT}/{INSTANCES[name]}/{name}")
             for n, name in enumerate("abc", 2)
         ]
-        self.attached_ingress = [{"ip": "10.9.0.1", "ipMode": "VIP"}]
+        self.attached_ingress = ingress("10.9.0.1", "VIP")
 
     async def members(self):
         return self.fake.members()

@@ -5,6 +5,7 @@ import pytest
 from tests.lab import objects
 from tests.lab.command import lbsync, provider_flags
 from tests.lab.processes import becomes, eventually, free_port
+from tests.lab.versions import ingress
 from tests.providers.haproxy.lab import (
     BASE,
     Connection,
@@ -59,7 +60,7 @@ async def test_a_drain_is_reported_when_its_last_connection_ends(cluster, stage,
         return lbsync("wait-drained", "a", kubeconfig, *stage.provider, f"--timeout={timeout}")
 
     controller = await run_controller(*stage.flags)
-    await becomes(lambda: cluster.ingress("web"), [{"ip": stage.address, "ipMode": "Proxy"}])
+    await becomes(lambda: cluster.ingress("web"), ingress(stage.address, "Proxy"))
     await becomes(stage.reached, {stage.a, stage.b, stage.c})
     while (held := await Connection.open(stage.address, 8080)).node != stage.a:
         held.close()
@@ -137,7 +138,7 @@ async def test_lbsync_and_haproxy_restart_in_any_order(cluster, stage, run_contr
     await stage.haproxy.stop()
     await cluster.cordon("c")
     assert "is HAProxy running" in (await eventually(lambda: cluster.events("web", "SyncFailed")))[0]
-    assert await cluster.ingress("web") == [{"ip": stage.address, "ipMode": "Proxy"}]
+    assert await cluster.ingress("web") == ingress(stage.address, "Proxy")
     await stage.haproxy.start()
     await becomes(stage.reached, {stage.a, stage.b}, timeout=90)
 

@@ -5,6 +5,7 @@ from aiohttp import web
 from tests.lab.command import provider_flags
 from tests.lab.objects import CLASS, node, nodes, service
 from tests.lab.processes import becomes, eventually
+from tests.lab.versions import ingress
 
 FINALIZER = "lbsync.io/owned-d84320750d"
 
@@ -15,7 +16,7 @@ async def test_from_creation_to_deletion(cluster, run_controller, hook):
     await cluster.place("local", "a")
     local = await cluster.create(service("web"), service("local", "Local"))
 
-    await becomes(lambda: cluster.ingress("local"), [{"ip": "203.0.113.1", "ipMode": "VIP"}])
+    await becomes(lambda: cluster.ingress("local"), ingress("203.0.113.1", "VIP"))
     await becomes(lambda: hook.members("web"), {"a", "b", "c"})
     assert hook.members("local") == {"a", "b", "c"}
     assert await cluster.finalizers("local") == [FINALIZER]

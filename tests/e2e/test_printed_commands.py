@@ -8,6 +8,7 @@ import pytest
 from tests.diagnose.workloads import hooked, web, workload
 from tests.e2e.asking import held_pod, in_this_process, paste, printed_commands
 from tests.lab.objects import EXCLUDE, endpoint_slice, nodes
+from tests.lab.versions import needs_1_30
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ def follow(cluster):
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
+@needs_1_30("the preStop sleep action")
 async def test_the_patch_adds_the_hooks_and_ends_the_finding(cluster, ask, follow, kind):
     replicas = {} if kind == "DaemonSet" else {"replicas": 2}
     item = workload(kind, pod=hooked(None, None), **replicas)

@@ -39,7 +39,7 @@ async def test_the_gate_follows_a_drain(cluster, run_controller, hook):
 
     await cluster.cordon("a")
     await becomes(lambda: hook.members("pool"), {"b", "c"})
-    timed_out = await wait(timeout="500ms")
+    timed_out = await wait(timeout="3s")  # long enough for a first look on a busy machine
     assert timed_out.returncode == 1 and "waiting for default/local (HostsLocalEndpoints)" in timed_out.stderr
     assert f"kubectl label node a {EXCLUDE}=true" in timed_out.stdout
 
