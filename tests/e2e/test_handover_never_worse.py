@@ -140,7 +140,7 @@ async def test_a_policy_that_refuses_every_update_of_the_pod_is_reported(site):
 
 async def test_a_replica_set_is_done_with_the_pods_that_drain(site):
     """Otherwise it repeats each refused deletion at every sync, and slows every other ReplicaSet down."""
-    app = await site.app(replicas=12, nodes=2, together=True, notice="5m")
+    app = await site.app(replicas=12, nodes=2, together=True, policy="Cluster", notice="5m")
     await site.run("--kube-proxy-lag=5m")
     await app.change(replicas=2)
     await becomes(app.phases, ["drain"] * 10)
