@@ -86,10 +86,9 @@ async def test_a_rollback_does_not_wait_for_a_provider_whose_writes_fail(site):
 
 
 async def test_an_isolated_pod_goes_once_a_fix_has_rolled_out(site):
-    app = await site.app(nodes=4)
+    app = await held_for_health(site, nodes=4)
     await app.budget(0, minAvailable=2)
-    await site.cluster.cordon(app.node)
-    await app.held()
+    app.set_health(app.spare, "healthy")
     await app.waits_for("PodDisruptionBudget web")
     assert (await app.mark())["isolation"]
     await app.roll()

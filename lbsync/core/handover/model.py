@@ -147,7 +147,9 @@ class Budget(Struct, frozen=True, kw_only=True):
 
     @property
     def allows_none(self) -> bool:
-        """However many pods there are."""
+        """Not even with one pod more."""
+        if self.expected is not None and self.must_stay(self.expected) > self.expected:
+            return True
         none_unavailable = self.max_unavailable is not None and self.max_unavailable.number == 0
         return none_unavailable or self.min_available == Amount(100, is_percentage=True)
 

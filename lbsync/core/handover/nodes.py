@@ -14,7 +14,7 @@ from lbsync.core.handover.model import Pod
 from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.handover.services import PoolView
 from lbsync.core.handover.steps import Note, Step, called_off, finished, timed_out, waiting
-from lbsync.core.handover.timing import OTHER_EVICTIONS, RETRY_SENTINEL
+from lbsync.core.handover.timing import OTHER_EVICTIONS, RETRY_SENTINEL, STUCK_AFTER
 from lbsync.core.model.objects import Service, Slice
 from lbsync.util.phrases import join_first
 
@@ -61,7 +61,7 @@ def other_evictions_arrived(held: HeldNode) -> Wait | None:
 
 def node_left_every_pool(held: HeldNode) -> Wait | None:
     if keeping := [key for key, pool in held.pools.items() if _may_have(pool, held.name)]:
-        return _for(keeping, f"to let node {held.name} go")
+        return replace(_for(keeping, f"to let node {held.name} go"), look_at=held.mark.since + STUCK_AFTER)
     return None
 
 

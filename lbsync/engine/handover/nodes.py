@@ -21,6 +21,7 @@ from lbsync.core.handover.nodes import (
     sentinel_step,
     to_read_again,
 )
+from lbsync.core.handover.timing import STUCK_AFTER
 from lbsync.engine.handover.context import Context
 from lbsync.engine.handover.interfaces import Pods
 from lbsync.engine.runtime.outcome import Outcome
@@ -129,7 +130,10 @@ class NodeController:
         context, node, slices = self._context, pod.node, self._context.cluster.slices_of
         served = [each for each in context.services if may_serve_on(node, each, slices(each.key))]
         pools = {each.key: pool for each in served if (pool := context.pools.view(each.key, [node]))}
-        moving = any(each.node == node for each in context.marked.pods)
+        # Its other pods may be between two versions, or its pod here on the way to another node.
+        moving = facts.now < mark.since + STUCK_AFTER or any(
+            each.node == node for each in context.marked.pods
+        )
         lost = [
             s.key for s in served if s.key in pools and not moving and is_only_host(node, s, slices(s.key))
         ]

@@ -4,7 +4,6 @@ from collections import Counter
 
 from lbsync.core.handover.facts import is_going
 from lbsync.core.handover.mark import Cause
-from lbsync.core.handover.model import TEMPLATE_HASH
 from tests.simulation.handover.kubernetes import NAMES
 
 
@@ -100,11 +99,9 @@ class Judge:
         if site.runs_once or (blocked and waited > 25):
             return True
         stuck_for_long = all(each.created < self._store.now - waited - 290 for each in others)
-        may_surge = (
-            site.may_surge
-            and TEMPLATE_HASH in pod.labels
-            and not (pod.mark and pod.mark.cause is Cause.DELETION)
-        )
+        parent = self._store.get("ReplicaSet", pod.controller.name)
+        deleted = (pod.mark and pod.mark.cause is Cause.DELETION) or not (parent and parent.replicas)
+        may_surge = site.may_surge and not deleted
         return (
             stuck_for_long or (blocked and all(p.created < self._store.now - 25 for p in others))
         ) and not may_surge

@@ -186,6 +186,19 @@ async def test_a_scale_down_during_a_drain_is_not_called_off(site):
     assert site.said("HandoverUndone") == []
 
 
+@played(replicas=1, budget=("min_available", 2))
+async def test_there_is_no_surge_that_cannot_open_the_budget(site):
+    assert await site.kubernetes.evict(site.kubernetes.pods()[0].name) == 429
+    assert site.said("HandoverStarted") == []
+
+
+@played(kind="DaemonSet", replicas=1, hold_nodes=True)
+async def test_the_only_host_of_a_service_is_held_for_30_seconds(site):
+    site.judge.excuse()
+    assert 30 <= await drain(site) < 40
+    assert "the only host of shop/web0" in site.said("HandoverNoReplacement")[0]
+
+
 @played(stop=5)
 async def test_a_release_that_cuts_open_connections_says_so(site):
     (balancer,) = site.traffic.balancers.values()
