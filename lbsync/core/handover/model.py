@@ -122,14 +122,10 @@ class Workload(Struct, frozen=True, kw_only=True):
 
     def wants(self, pod: Pod) -> bool:
         """Whether the pod is one of its `replicas`. A StatefulSet wants only certain names."""
-        if self.kind != "StatefulSet":
-            return self.selector.matches(pod.labels)
         name, _, ordinal = pod.name.rpartition("-")
-        return (
-            name == self.name
-            and ordinal.isdecimal()
-            and 0 <= int(ordinal) - self.first_ordinal < self.replicas
-        )
+        if self.kind == "StatefulSet" and name == self.name and ordinal.isdecimal():
+            return 0 <= int(ordinal) - self.first_ordinal < self.replicas
+        return self.selector.matches(pod.labels)
 
 
 class Budget(Struct, frozen=True, kw_only=True):

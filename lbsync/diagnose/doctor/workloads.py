@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lbsync.core.handover import admit
 from lbsync.core.handover.facts import Held
@@ -77,14 +78,22 @@ def _check_workload(served: _Served, outlook: Outlook, unreadable: list[str]) ->
             message = f"Handover cannot hold its pods, which serve {keys}: {refusal}."
             fix = "Mend what that names. A policy must let lbsync change the pods' labels and annotations."
             yield Finding("handover-refused", "error", served.name, message, fix)
-        facts = outlook.facts(first.namespace)
-        if gap := _why_a_gap([admit.request(served.pod, cause, facts) for cause in _ACTS]):
+        drain = admit.request(served.pod, Cause.EVICTION, outlook.facts(first.namespace))
+        if gap := _why_a_gap([drain, _rollout(drain)]):
             fix = "Run two or more replicas, and roll them out one at a time."
             yield Finding("no-replacement", "warning", served.name, f"{keys} is down during a {gap}.", fix)
             return
     unheld = [each for each in served.services if not outlook.has_handover(each)]
     if unheld and (pod := served.workload.template or served.pod):
         yield from _check_timing(served, pod, unheld, outlook, unreadable)
+
+
+def _rollout(held: Held) -> Held:
+    """The pod's deletion, as a Deployment takes its ReplicaSet to zero."""
+    facts, parent = held.facts, held.parent
+    if parent and parent is not held.workload:
+        facts = replace(facts, workloads={**facts.workloads, parent.key: replace(parent, replicas=0)})
+    return admit.request(held.pod, Cause.DELETION, facts)
 
 
 def _why_a_gap(requests: Sequence[Held]) -> str:
