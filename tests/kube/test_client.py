@@ -79,9 +79,9 @@ async def test_huge_objects_make_smaller_pages_and_whole_lines(cluster, monkeypa
         assert {each.name for each in services} >= {f"s{n}" for n in range(6)}
 
         async def watched():
-            params = {"watch": "true", "timeoutSeconds": "1"}
+            params = {"watch": "true", "timeoutSeconds": "60"}
             async with api.stream(SERVICES.path, "watch services", params) as lines:
-                return {json.loads(line)["object"]["metadata"]["name"] async for line in lines}
+                return {json.loads(await anext(lines))["object"]["metadata"]["name"] for _ in services}
 
         assert await watched() == {each.name for each in services}
         monkeypatch.setattr(client, "_MAX_LINE_MIB", 0)

@@ -13,6 +13,8 @@ async def empty(cluster, namespace):
     """The namespace itself stays, since deleting one is slow."""
     for kind in WEBHOOK_KINDS:
         await cluster.request("DELETE", path(kind))
+    for kind in ("Lease", "ConfigMap"):  # a later run's commands would find them
+        await cluster.request("DELETE", path(kind, namespace=namespace))
     for service in await cluster.list("Service", namespace):
         await cluster.purge("Service", service["metadata"])
 
