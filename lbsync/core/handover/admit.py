@@ -72,10 +72,10 @@ def is_shut_down(held: Held) -> Exemption | None:
 
 
 def is_refused_anyway(held: Held) -> Exemption | None:
-    """A surge would get round these budgets."""
+    """Even a budget that allows none lets a pod go while a rollout has made more than it expects."""
     if len(held.budgets) > 1:
         return Exemption("more than one PodDisruptionBudget covers it", Effect.REFUSED)
-    if held.budgets and held.budgets[0].allows_none:
+    if held.budgets and held.budgets[0].allows_none and not held.budgets[0].allowed:
         return Exemption(f"PodDisruptionBudget {held.budgets[0].name} allows no eviction", Effect.REFUSED)
     return None
 

@@ -105,6 +105,8 @@ class _Deployment(_ReplicaSet):
             return why
         if not self.held.evicted:
             return "its workload starts no other pod"
+        if shut := [each.name for each in self.held.budgets if each.allows_none]:
+            return f"it would get round PodDisruptionBudget {shut[0]}"
         if declining := [each.name for each in self.held.services if not each.may_surge]:
             return f"Service {declining[0]} has the annotation lbsync.io/handover: no-surge"
         return self.why_no_isolation()

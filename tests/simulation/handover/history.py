@@ -66,6 +66,8 @@ class Acts:
 
     def __init__(self, site):
         self.site, self.store, self.random = site, site.store, site.store.random
+        self.uncordoned = False
+        """A sentinel that is evicted in that moment is not held."""
         self.allowance = 0
         """The seconds by which a fault may delay every goal."""
 
@@ -77,7 +79,13 @@ class Acts:
         guarded, began = self.store.get("Pod", f"sentinel-{node}"), self.store.now
         await drainers.drain(self.site.kubernetes, node, tool)
         in_time = self.store.now < began + (119 if tool == "cluster-autoscaler" else 0.9 * self.site.timeout)
-        if guarded and in_time and self.store.get("Node", node).cordoned and self.allowance < LONGEST_BACKOFF:
+        if (
+            guarded
+            and in_time
+            and not self.uncordoned
+            and self.store.get("Node", node).cordoned
+            and self.allowance < LONGEST_BACKOFF
+        ):
             self.site.judge.node_drained(node)
         return True
 
@@ -137,6 +145,7 @@ class Acts:
         """Only with nobody asking any more would that be a decision, so the drains go on."""
         for node in self.store.objects["Node"]:
             if self.store.get("Node", node).cordoned:
+                self.uncordoned = True
                 drainers.uncordon(self.store, node)
                 await asyncio.sleep(0.5)
                 self.store.change("Node", node, cordoned=True)
