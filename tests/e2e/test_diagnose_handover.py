@@ -54,7 +54,7 @@ async def what_happens(app):
         return "let go"
     if "is held" not in said:
         return "refused"
-    await app.gone()
+    await app.evicted()
     await app.event("HandoverReleased")
     return "handed over"
 

@@ -2,7 +2,9 @@
 
 import asyncio
 
+from lbsync.core.model.stored import StoredNames
 from tests.lab.cluster import WEBHOOK_KINDS, path
+from tests.lab.objects import CLASS
 from tests.traffic.leftovers import SENTINELS
 from tests.traffic.waiting import until_none
 
@@ -13,8 +15,10 @@ async def empty(cluster, namespace):
     """The namespace itself stays, since deleting one is slow."""
     for kind in WEBHOOK_KINDS:
         await cluster.request("DELETE", path(kind))
-    for kind in ("Lease", "ConfigMap"):  # a later run's commands would find them
-        await cluster.request("DELETE", path(kind, namespace=namespace))
+    for kind in ("Lease", "ConfigMap"):  # a later run's commands would find them, in any namespace
+        for item in await cluster.list(kind):
+            if item["metadata"]["name"] == StoredNames(CLASS).lease:
+                await cluster.purge(kind, item["metadata"])
     for service in await cluster.list("Service", namespace):
         await cluster.purge("Service", service["metadata"])
 

@@ -32,6 +32,8 @@ SELECTORS = (
 )
 LONGEST_VALUE = 16_384
 _MOST_UNKNOWN = 5
+_WRITTEN = RECORD_PREFIX, f"{PREFIX}handover-namespaces"
+"""By lbsync, and by the chart on its own Service."""
 
 
 class ServiceOptions(Struct, frozen=True, kw_only=True):
@@ -204,7 +206,7 @@ def read_options(annotations: Mapping[str, str]) -> ServiceOptions:
                 continue
             earlier = fields.get(annotation.field)  # only selectors have several names
             fields[annotation.field] = earlier & value if earlier else value
-        elif name.startswith(PREFIX) and not name.startswith(RECORD_PREFIX) and len(unknown) < _MOST_UNKNOWN:
+        elif name.startswith(PREFIX) and not name.startswith(_WRITTEN) and len(unknown) < _MOST_UNKNOWN:
             guess = "".join(f"; did you mean {n}?" for n in get_close_matches(name, _BY_NAME, 1, 0.85))
             unknown.append(f"annotation {name} is unknown and has no effect{guess}")
     return ServiceOptions(**fields, invalid=tuple(invalid), unknown=tuple(unknown))

@@ -31,5 +31,7 @@ async def passthrough_address(site):
     (ingress,) = await until(lambda: site.cluster.ingress(app.name, site.namespace))
     assert ingress["ip"] == FRONTEND
     await until(lambda: answers(FRONTEND, app.port))
+    # A request that reused the port of an unanswered one would follow its conntrack entry, and fail.
+    await site.machines["a"].run(f"conntrack --delete --orig-dst {FRONTEND}")
     await site.start_load(FRONTEND)
     await site.watch(3)
