@@ -15,7 +15,7 @@ import msgspec
 from lbsync.util.phrases import join_first, printable
 
 T = TypeVar("T")
-_QUIET_FOR = 1.0
+_QUIET_FOR, _LINE_EVERY = 1.0, 5.0
 _WIDEST = 120
 _NARROWEST_PROSE = 40
 _FOLD_ABOVE = 12
@@ -118,14 +118,14 @@ def note(message: str) -> None:
 def progress() -> Iterator[Callable[[str], None]]:
     """Shows nothing for quick work. Then one line on a terminal, or else a line every few seconds."""
     terminal = sys.stderr.isatty()
-    due = time.monotonic() + _QUIET_FOR
+    due = time.monotonic() + (_QUIET_FOR if terminal else _LINE_EVERY)
     shown = False
 
     def show(message: str) -> None:
         nonlocal due, shown
         if time.monotonic() >= due:
             click.echo(f"\r\x1b[K{message}" if terminal else message, err=True, nl=not terminal)
-            due, shown = time.monotonic() + (0.1 if terminal else 5), True
+            due, shown = time.monotonic() + (0.1 if terminal else _LINE_EVERY), True
 
     try:
         yield show

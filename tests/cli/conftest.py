@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from lbsync.cli import main
+from tests.lab.command import without_progress
 
 
 @pytest.fixture
@@ -17,6 +18,7 @@ def cli(capsys, monkeypatch):
     def run(*arguments):
         code = main([str(word) for word in arguments])
         out, err = capsys.readouterr()
+        err = without_progress(err)
         if code == 2:
             assert out == "" and err.startswith("lbsync: ") and err.count("\n") == 1
         return SimpleNamespace(code=code, out=out, err=err, json=lambda: json.loads(out))

@@ -17,6 +17,7 @@ from lbsync.cli import main
 from lbsync.core.handover.mark import Cause, Mark, Phase
 from lbsync.core.handover.names import HandoverNames
 from tests.lab.binaries import binary
+from tests.lab.command import without_progress
 from tests.lab.objects import CLASS
 from tests.lab.processes import isolated_env
 
@@ -26,7 +27,8 @@ async def in_this_process(*words):
     out, err = (io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2))
     with redirect_stdout(out), redirect_stderr(err):
         code = await asyncio.to_thread(main, [str(word) for word in words])
-    return subprocess.CompletedProcess(words, code, *(each.buffer.getvalue().decode() for each in (out, err)))
+    stdout, stderr = (each.buffer.getvalue().decode() for each in (out, err))
+    return subprocess.CompletedProcess(words, code, stdout, without_progress(stderr))
 
 
 def command_as(kubeconfig, run=in_this_process):

@@ -22,7 +22,7 @@ class CloudStory:
 
     async def test_owned(self, cluster, run_controller, cloud):
         controller = await self._create(cluster, run_controller, cloud, {})
-        await becomes(cloud.members, {"a", "b", "c"}, timeout=60)
+        await becomes(cloud.members, {"a", "b", "c"})
         await eventually(lambda: cluster.ingress("web"))
         await self._maintain(cluster, controller, cloud, set())
         await becomes(cloud.leftovers, [])
@@ -30,7 +30,7 @@ class CloudStory:
     async def test_attached(self, cluster, run_controller, cloud):
         annotations = {"lbsync.io/attach": await cloud.make_pool()}
         controller = await self._create(cluster, run_controller, cloud, annotations)
-        await becomes(cloud.members, {"a", "b", "c", "foreign"}, timeout=60)
+        await becomes(cloud.members, {"a", "b", "c", "foreign"})
         await becomes(lambda: cluster.ingress("web"), getattr(cloud, "attached_ingress", []))
         await self._maintain(cluster, controller, cloud, {"foreign"})
         assert await cloud.members() == {"foreign"}
@@ -66,4 +66,4 @@ class CloudStory:
         await becomes(cloud.members, {"b", "c"} | foreign)
 
         await cluster.delete("Service", "web")
-        await becomes(lambda: cluster.get("Service", "web"), None, timeout=60)
+        await becomes(lambda: cluster.get("Service", "web"), None)

@@ -113,7 +113,7 @@ async def test_tls_on_a_named_port_and_a_swap_that_waits_for_health(cluster, run
     await cluster.create(cloud.nodes[0], objects.service("web", ports=ports, annotations=annotations))
     flags = ("--provider-rate=0", "--resync-period=2s", *cloud.flags)
     controller = await run_controller(*flags, env=cloud.env)
-    await becomes(cloud.wiring, {("TLS", 443): {("a", 30443)}}, timeout=60)
+    await becomes(cloud.wiring, {("TLS", 443): {("a", 30443)}})
 
     front.new_state = "initial"
     await cluster.create(cloud.nodes[1])

@@ -17,14 +17,14 @@ async def live_a_life(cluster, hook, name):
 
     await cluster.cordon("a", False)
     await cluster.create(service(name))
-    await becomes(state, ([80], {"a", "b"}, True), timeout=90)
+    await becomes(state, ([80], {"a", "b"}, True))
     await cluster.patch("Service", name, {"spec": {"ports": [{"port": 443}]}})
-    await becomes(state, ([443], {"a", "b"}, True), timeout=90)
+    await becomes(state, ([443], {"a", "b"}, True))
     await cluster.cordon("a")
-    await becomes(state, ([443], {"b"}, True), timeout=90)
+    await becomes(state, ([443], {"b"}, True))
     assert not any(request.method == "DELETE" for request in hook.requests)
     await cluster.delete("Service", name)
-    await becomes(lambda: cluster.get("Service", name), None, timeout=90)
+    await becomes(lambda: cluster.get("Service", name), None)
     assert hook.balancers == {}
 
 

@@ -122,7 +122,7 @@ async def test_predictions_match_the_real_controller(cluster):
     staying = placed & await predicted(cluster, "stays")
     assert ("bare", "prefer") in staying
     assert ("bare", "plain") in placed - staying
-    await becomes(lambda: pods(cluster), staying, 60)
+    await becomes(lambda: pods(cluster), staying)
 
 
 @pytest.mark.usefixtures("daemon_set_controller")
@@ -146,6 +146,6 @@ async def test_doctor_names_the_nodes_that_get_no_pod_and_its_fix_works(cluster)
     for name in checks:
         change = {"spec": {"template": {"spec": {"tolerations": EVERYTHING}}}}
         await cluster.patch("DaemonSet", name, change, "kube-system")
-    await becomes(lambda: pods(cluster), {(each, name) for each in checks for name in names}, 60)
+    await becomes(lambda: pods(cluster), {(each, name) for each in checks for name in names})
     done = await lbsync("doctor", f"--kubeconfig={cluster.kubeconfig}")
     assert (done.returncode, done.stdout) == (0, "No problems found.\n")

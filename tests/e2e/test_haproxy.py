@@ -140,7 +140,7 @@ async def test_lbsync_and_haproxy_restart_in_any_order(cluster, stage, run_contr
     assert "is HAProxy running" in (await eventually(lambda: cluster.events("web", "SyncFailed")))[0]
     assert await cluster.ingress("web") == ingress(stage.address, "Proxy")
     await stage.haproxy.start()
-    await becomes(stage.reached, {stage.a, stage.b}, timeout=90)
+    await becomes(stage.reached, {stage.a, stage.b})
 
 
 async def test_a_cordoned_node_leaves_on_a_full_disk_with_a_warning(cluster, stage, run_controller):

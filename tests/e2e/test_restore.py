@@ -31,13 +31,13 @@ async def test_a_restore_destroys_nothing_and_is_followed_in_all_else(cluster, r
     await becomes(lambda: [hook.members(name) for name in names], [{"b", "c"}] * 4)
 
     await restore(cluster.plane, snapshot)
-    await becomes(lambda: hook.members("old"), {"a", "b", "c"}, timeout=60)
+    await becomes(lambda: hook.members("old"), {"a", "b", "c"})
     await becomes(lambda: controller.metric("lbsync_orphans"), 2)
     assert all(hook.members(name) >= {"b", "c"} for name in names[1:])  # a may be added before the list
     await cluster.cordon("b")  # at a resource version that lbsync has seen before
     await becomes(lambda: hook.members("old"), {"a", "c"})
 
     await restore(cluster.plane, None)  # empty storage
-    await becomes(lambda: controller.metric("lbsync_orphans"), 3, timeout=60)
+    await becomes(lambda: controller.metric("lbsync_orphans"), 3)
     assert hook.members("old") >= {"a", "c"}
     assert not any(request.method == "DELETE" for request in hook.requests)

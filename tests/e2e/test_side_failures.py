@@ -13,7 +13,7 @@ async def test_a_log_on_a_full_disk_stops_nothing(cluster, hook):
     with open("/dev/full", "w") as full:
         process = subprocess.Popen([LBSYNC, "run", *flags, *hook.flags], stderr=full, env=isolated_env())
     try:
-        await eventually(lambda: cluster.ingress("web"), 60)
+        await eventually(lambda: cluster.ingress("web"))
         await cluster.cordon("a")
         await becomes(lambda: hook.members("web"), {"b", "c"})
         assert process.poll() is None

@@ -31,7 +31,7 @@ async def test_it_takes_over_the_lease_and_writes_nothing_to_a_load_balancer(
         services = [await cluster.get("Service", name) for name in ("owned", "attached")]
         return all(each["status"].get("conditions") for each in services) and services
 
-    for before, after in zip((owned, attached), await eventually(synced, 60), strict=True):
+    for before, after in zip((owned, attached), await eventually(synced), strict=True):
         assert after["metadata"]["finalizers"] == before["metadata"]["finalizers"]
     record = json.loads(after["metadata"]["annotations"][RECORD])
     assert record == json.loads(attached["metadata"]["annotations"][RECORD]) | {"cluster": "here", "uid": uid}

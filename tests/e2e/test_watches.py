@@ -46,7 +46,7 @@ async def test_no_removal_while_a_watch_is_stale(cluster, run_controller, hook, 
         await becomes(lambda: controller.metric('lbsync_held_removals{hold="StaleWatch"}'), 1)
 
         proxy.heal()
-        await becomes(lambda: hook.members("web"), {"b", "c", "d"}, timeout=90)
+        await becomes(lambda: hook.members("web"), {"b", "c", "d"})
         removed = [each["node"] for write in hook.writes for each in write.body.get("remove", ())]
         assert removed == ["a"]
 
@@ -71,7 +71,7 @@ async def test_an_api_server_restart_and_a_410(hook, tmp_path):
                     await cluster.label("b", {"tick": str(asyncio.get_running_loop().time())})
                     return any("410" in record["error"] for record in controller.records("watch.failed"))
 
-                await eventually(expired, timeout=60, interval=0.3)
+                await eventually(expired, interval=0.3)
                 await cluster.delete("Node", "a")
                 await becomes(lambda: hook.members("web"), {"b", "c"})
 
@@ -80,7 +80,7 @@ async def test_an_api_server_restart_and_a_410(hook, tmp_path):
             await asyncio.to_thread(plane.start_apiserver)
             async with Cluster(plane) as cluster:
                 await cluster.cordon("b")
-                await becomes(lambda: hook.members("web"), {"c"}, timeout=60)
+                await becomes(lambda: hook.members("web"), {"c"})
             assert await controller.stop() == 0
         finally:
             controller.kill()

@@ -70,20 +70,22 @@ async def test_retries_are_bounded_and_each_is_guarded(cluster, method, refusal,
 
 async def test_huge_objects_make_smaller_pages_and_whole_lines(cluster, monkeypatch):
     monkeypatch.setattr(client, "_MAX_REPLY_MIB", 1)
-    await cluster.create(*(service(f"s{n}", annotations={"a": "x" * 250_000}) for n in range(6)))
+    version = (await cluster.create(service("first")))["metadata"]["resourceVersion"]
+    await cluster.create(*(service(name, annotations={"a": "x" * 250_000}) for name in "abcdef"))
     async with connect(Access(kubeconfig=str(cluster.kubeconfig))) as connection:
         api = ApiReader(connection)
         with pytest.raises(ApiError, match="larger than the limit of 1 MiB"):
             await api.get(SERVICES.path, "list services")
         services, _ = await list_all(api, SERVICES)
-        assert {each.name for each in services} >= {f"s{n}" for n in range(6)}
+        assert {each.name for each in services} >= set("abcdef")
 
         async def watched():
-            params = {"watch": "true", "timeoutSeconds": "60"}
+            # With no version, a watch fails unless the server's cache catches up with etcd within 3 s.
+            params = {"watch": "true", "resourceVersion": version}
             async with api.stream(SERVICES.path, "watch services", params) as lines:
-                return {json.loads(await anext(lines))["object"]["metadata"]["name"] for _ in services}
+                return {json.loads(await anext(lines))["object"]["metadata"]["name"] for _ in range(6)}
 
-        assert await watched() == {each.name for each in services}
+        assert await watched() == set("abcdef")
         monkeypatch.setattr(client, "_MAX_LINE_MIB", 0)
         with pytest.raises(ApiError, match="a line is longer than the limit"):
             await watched()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,13 +13,18 @@ from pathlib import Path
 import aiohttp
 
 from tests.lab.binaries import binary
-from tests.lab.processes import Process, eventually, free_port, isolated_env
+from tests.lab.processes import PATIENCE, Process, eventually, free_port, isolated_env
 
 LBSYNC = Path(sys.executable).with_name("lbsync")
 
 
 def provider_flags(name, options=None):
     return [f"--provider={name}", *(f"--provider-option={k}={v}" for k, v in (options or {}).items())]
+
+
+def without_progress(stderr):
+    """Those lines come only on a slow machine."""
+    return re.sub(r"^(Listing|Reading|Probing) .*\n", "", stderr, flags=re.MULTILINE)
 
 
 async def lbsync(*arguments, stdin=b"", env=None):
@@ -32,7 +38,8 @@ async def lbsync(*arguments, stdin=b"", env=None):
         env=isolated_env(**(env or {})),
         timeout=120,
     )
-    return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), done.stderr.decode())
+    stderr = without_progress(done.stderr.decode())
+    return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), stderr)
 
 
 class Kubectl(Process):
@@ -70,7 +77,7 @@ class Controller(Process):
         except aiohttp.ClientError:
             return 0, ""
 
-    async def ready(self, timeout=60):
+    async def ready(self, timeout=PATIENCE):
         async def answers():
             if not self.running:
                 raise RuntimeError(f"lbsync exited with {self.popen.returncode}:\n{self.output()}")

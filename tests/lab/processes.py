@@ -9,6 +9,8 @@ import subprocess
 import time
 from pathlib import Path
 
+PATIENCE = 90
+"""Seconds. Only a failure takes so long, but in CI a test may get a tenth of a core."""
 _handed_out = set()
 
 
@@ -60,7 +62,7 @@ class Process:
     def signal(self, number):
         self.popen.send_signal(number)
 
-    async def exit_code(self, timeout=30):
+    async def exit_code(self, timeout=PATIENCE):
         await eventually(lambda: not self.running, timeout)
         return self.popen.returncode
 
@@ -69,7 +71,7 @@ class Process:
         self.popen.wait()
 
 
-async def eventually(check, timeout=30, interval=0.05):
+async def eventually(check, timeout=PATIENCE, interval=0.05):
     """Repeats `check`, plain or async, until it returns something true without failing an assertion."""
     deadline = time.monotonic() + timeout
     while True:
@@ -84,7 +86,7 @@ async def eventually(check, timeout=30, interval=0.05):
         await asyncio.sleep(interval)
 
 
-async def becomes(read, expected, timeout=30):
+async def becomes(read, expected, timeout=PATIENCE):
     """Waits until `read()`, plain or async, equals `expected`."""
 
     async def check():

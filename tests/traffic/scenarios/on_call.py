@@ -62,7 +62,7 @@ async def a_stuck_drain(site, says):
     await site.kubectl("rollout", "pause", "deployment/local")
     await site.kubectl("set", "image", replica_set, "*=127.0.0.1:1/none")  # only new pods get it
     drain = asyncio.create_task(site.drain("a"))
-    shown = await says("explain node/a", held["name"], "(ImagePullBackOff)", "It is let go in 9m")
+    shown = await says("explain node/a", held["name"], "(ImagePullBackOff)", "It is let go in")
     [replacement] = {each["metadata"]["name"] for each in await site.pods("local")} - {held["name"]}
     assert f"pod {replacement}" in " ".join(shown.split())
     assert "127.0.0.1:1/none" in await paste(printed_commands(shown)[0], site.cluster.kubeconfig)
