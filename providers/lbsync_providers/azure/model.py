@@ -164,13 +164,18 @@ def target_limit(balancer: Json, pool: Pool) -> int:
     return max(1, len(pool.members), min([5000, *(room[each] // ours[each] for each in ours)]))
 
 
-def hazards(balancer: Json, pool: Pool) -> Iterator[tuple[str, str]]:
+def hazards(balancer: Json, pool: Pool, rules: list[Rule]) -> Iterator[tuple[str, str]]:
     # Azure's controller names a rule after its Service's UID.
-    theirs = any(re.search("/a[0-9a-f]{31}-[^/]+$", rule.id) for rule in rules_of(balancer, pool))
+    theirs = any(re.search("/a[0-9a-f]{31}-[^/]+$", rule.id) for rule in rules)
     if theirs or "aks-managed-cluster-name" in (balancer.get("tags") or {}):
         yield "shared-pool", f"AKS or Azure's controller manages pool {pool.name}, for other Services."
+    loss = f"A node that leaves pool {pool.name} loses the outbound access that it gives"
     if pool.properties.get("outboundRules"):
-        yield "outbound-rule", f"A node that leaves pool {pool.name} loses its outbound rule's access."
+        yield "outbound-rule", f"{loss}; give its outbound rule another pool."
+    elif any(
+        r.frontend.get("publicIPAddress") and not r.properties.get("disableOutboundSnat") for r in rules
+    ):
+        yield "outbound-rule", f"{loss}; set disableOutboundSnat on its rules."
 
 
 def unusable(balancer: Json, pool: Pool) -> str | None:
@@ -194,11 +199,6 @@ def misfits(balancer: Json, pool: Pool, rules: list[Rule], spec: BalancerSpec) -
         yield f"a rule of pool {pool.name} has no probe, so it uses nodes that cannot serve, and cannot drain"
     if pool.properties.get("inboundNatRules"):
         yield f"pool {pool.name} has an inbound NAT rule, so it cannot drain; give that rule its own pool"
-    if any(r.frontend.get("publicIPAddress") and not r.properties.get("disableOutboundSnat") for r in rules):
-        yield (
-            f"pool {pool.name} also carries outbound traffic, which a removed node loses; set "
-            "disableOutboundSnat on its rules"
-        )
     if any(rule.frontend.get("privateIPAddress") and not rule.passthrough for rule in rules):
         yield (
             f"a pod's call to the internal frontend of pool {pool.name} fails when it is sent to the pod's "

@@ -96,7 +96,7 @@ class AzureProvider(Provider):
         return replace(
             classify([states], health=health),
             target_limit=target_limit(balancer, pool),
-            hazards=dict(hazards(balancer, pool)),
+            hazards=dict(hazards(balancer, pool, rules)),
             health_checks=list(dict.fromkeys(rule.check for rule in ours if rule.check)),
             warnings=[*misfits(balancer, pool, rules, spec), *warnings],
             ingress=[Ingress(ip=address, ip_mode="VIP") for address in addresses],

@@ -281,10 +281,16 @@ class TestObserving:
         assert [each.ip for each in (await provider.observe(spec)).ingress] == ["10.0.5.5"]
 
     async def test_what_will_not_work_is_a_warning(self, provider, fake):
-        pool = fake.make_pool(80, 80, probe=False, disableOutboundSnat=False)
+        pool = fake.make_pool(80, 80, probe=False)
         warnings = (await provider.observe(service_spec(attach=pool))).warnings
-        for warning, words in zip(warnings, ("must be 30080", "no probe", "outbound traffic"), strict=True):
+        for warning, words in zip(warnings, ("must be 30080", "no probe"), strict=True):
             assert words in warning
+
+    async def test_a_rule_that_also_gives_outbound_access_is_a_hazard(self, provider, fake):
+        spec = service_spec(attach=fake.make_pool(80, 30080, disableOutboundSnat=False))
+        assert "disableOutboundSnat" in (await provider.observe(spec)).hazards["outbound-rule"]
+        fake.frontend = {"privateIPAddress": "10.0.5.5"}
+        assert not (await provider.observe(spec)).hazards
 
     async def test_an_internal_frontend_needs_floating_ip(self, provider, fake, web):
         fake.frontend = {"privateIPAddress": "10.0.5.5"}
