@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
@@ -146,6 +146,10 @@ def pairs(mapping: dict[str, str]) -> list[Json]:
 
 def unpair(items: Sequence[Json]) -> dict[str, str]:
     return {item["Key"]: item.get("Value", "") for item in items}
+
+
+def lacking(present: Mapping[str, str], wanted: Mapping[str, str]) -> list[Json]:
+    return pairs({key: value for key, value in wanted.items() if present.get(key) != value})
 
 
 @contextmanager

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 
 from lbsync.provider import Busy, Listener, Refused
 from lbsync_providers._kit.errors import raising
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL
 from lbsync_providers._kit.ownership import owner_tags
-from lbsync_providers._kit.resources import Json
+from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.aws.annotations import PREFIX
-from lbsync_providers.aws.api import Api, pairs, unpair
+from lbsync_providers.aws.api import Api, lacking, pairs, unpair
 from lbsync_providers.aws.checks import has_check
 from lbsync_providers.aws.desired import Desired
 from lbsync_providers.aws.firewall import Firewall, Rule, client_rule_changes, node_rules
@@ -20,7 +21,7 @@ from lbsync_providers.aws.inventory import Listing
 from lbsync_providers.aws.listeners import Listeners
 from lbsync_providers.aws.network import Network
 from lbsync_providers.aws.options import AwsOptions
-from lbsync_providers.aws.ownership import REWIRING_TAG, name_of, name_taken
+from lbsync_providers.aws.ownership import REWIRING_TAG, add_tags, name_of, name_taken
 from lbsync_providers.aws.stack import Stack, delete_groups, search_groups
 
 
@@ -34,6 +35,8 @@ class Builder:
         self._firewall = Firewall(api, desired.owner)
         self._listeners = Listeners(api, desired.tls)
         self._tags = desired.tags | owner_tags(desired.owner)
+        # The mark is on the groups, since the load balancer may have no room for another tag.
+        self._group_tags = self._tags | (CLOSE_IF_INTERNAL if desired.scheme == "internet-facing" else {})
 
     async def build(self, stack: Stack | None) -> Stack:
         subnets = await self._network.subnets(self._desired.subnets, stack.subnets if stack else {})
@@ -83,7 +86,8 @@ class Builder:
             and bool(stack.open_node_groups) != bool(self._options.backend_security_group)
             and not any(client_rule_changes(own_group, desired.routes, desired.source_ranges))
             and REWIRING_TAG not in stack.tags
-            and not _lacking(stack.tags, self._tags)
+            and holds(stack.tags, self._tags)
+            and all(holds(group.tags, self._group_tags) for group in stack.groups)
             and {group.name for group in stack.groups} == set(map(desired.group_name, desired.routes))
             and all(has_check(g.described, desired.health_checks[g.described["Port"]]) for g in stack.groups)
         )
@@ -119,8 +123,7 @@ class Builder:
             if balancer[key] != wanted:
                 raise Refused(
                     f"aws: the load balancer is still {balancer[key]}, since AWS cannot change that to "
-                    f"{wanted} in place; undo the change, or recreate the Service, which gets a new address. "
-                    "A public load balancer admits no client while its Service is annotated as internal"
+                    f"{wanted} in place; undo the change, or recreate the Service, which gets a new address"
                 )
 
     async def _require_allowed(self, stack: Stack | None, subnets: Iterable[str]) -> None:
@@ -129,14 +132,14 @@ class Builder:
         named = dict.fromkeys(subnets, "subnets") | dict.fromkeys(desired.tls.certificates, "ssl-cert")
         named[desired.scheme] = "scheme"
         free = {"internal", self._options.scheme, *self._options.subnets}
-        lacking = {value for value in named.keys() - free if not allowed.permits(self._owner, value)}
+        unlisted = {value for value in named.keys() - free if not allowed.permits(self._owner, value)}
         if stack:
-            lacking -= {stack.balancer["Scheme"], *stack.subnets.values()}
+            unlisted -= {stack.balancer["Scheme"], *stack.subnets.values()}
             for listener in stack.listeners:
-                if lacking and listener["Protocol"] == "TLS":
+                if unlisted and listener["Protocol"] == "TLS":
                     found = await self._listeners.certificates(listener["ListenerArn"])
-                    lacking -= {each["CertificateArn"] for each in found}
-        for value in sorted(lacking):
+                    unlisted -= {each["CertificateArn"] for each in found}
+        for value in sorted(unlisted):
             allowed.require(self._owner, f"aws: {PREFIX}{named[value]}", value)
 
     async def _security_group(self) -> str:
@@ -165,9 +168,9 @@ class Builder:
         if set(stack.balancer.get("SecurityGroups", ())) != security_groups:
             await self._api.elb("SetSecurityGroups", **this, SecurityGroups=sorted(security_groups))
         attributes = unpair((await self._api.elb("DescribeLoadBalancerAttributes", **this))["Attributes"])
-        if changes := _lacking(attributes, self._desired.balancer_attributes):
+        if changes := lacking(attributes, self._desired.balancer_attributes):
             await self._api.elb("ModifyLoadBalancerAttributes", **this, Attributes=changes)
-        await self._add_tags(stack.arn, stack.tags, self._tags)
+        await add_tags(self._api, stack.arn, stack.tags, self._tags)
 
     async def _configure_group(self, group: Group) -> None:
         """PROXY protocol fails an HTTP check, so the two are never in force together."""
@@ -175,23 +178,18 @@ class Builder:
         if check["HealthCheckProtocol"] == "TCP":
             await self._set_check(group, check)
         wanted = self._desired.attributes(group.described["Protocol"])
-        if _lacking(await group.attributes(self._api), wanted):
+        if lacking(await group.attributes(self._api), wanted):
             everything = pairs(wanted)  # AWS checks some against each other
             await self._api.elb(
                 "ModifyTargetGroupAttributes", TargetGroupArn=group.arn, Attributes=everything
             )
         await self._set_check(group, check)
-        await self._add_tags(group.arn, group.tags, self._tags)
+        await add_tags(self._api, group.arn, group.tags, self._group_tags)
 
     async def _set_check(self, group: Group, check: Json) -> None:
         if not has_check(group.described, check):
             await self._api.elb("ModifyTargetGroup", TargetGroupArn=group.arn, **check)
             group.described |= check
-
-    async def _add_tags(self, arn: str, tags: dict[str, str], wanted: Mapping[str, str]) -> None:
-        if changes := _lacking(tags, wanted):
-            await self._api.elb("AddTags", ResourceArns=[arn], Tags=changes)
-            tags.update(wanted)
 
     def _is_wired(self, stack: Stack) -> bool:
         arns = {group.name: group.arn for group in stack.groups}
@@ -201,7 +199,7 @@ class Builder:
 
     async def _rewire(self, stack: Stack) -> None:
         """A group's port is fixed, so a new node port gets a new group, filled before its listener turns."""
-        await self._add_tags(stack.arn, stack.tags, {REWIRING_TAG: "true"})
+        await add_tags(self._api, stack.arn, stack.tags, {REWIRING_TAG: "true"})
         live = {group.name: group for group in stack.groups}
         spare = {g.name: g for g in await search_groups(self._api, self._owner) if g.name not in live}
         for group in spare.values():
@@ -234,11 +232,7 @@ class Builder:
                 Port=route.node_port,
                 VpcId=self._network.vpc,
                 TargetType="instance",
-                Tags=pairs(self._tags),
+                Tags=pairs(self._group_tags),
                 **self._desired.health_checks[route.node_port],
             )
-        return Group(reply["TargetGroups"][0], route.node_port, dict(self._tags))
-
-
-def _lacking(present: Mapping[str, str], wanted: Mapping[str, str]) -> list[Json]:
-    return pairs({key: value for key, value in wanted.items() if present.get(key) != value})
+        return Group(reply["TargetGroups"][0], route.node_port, dict(self._group_tags))

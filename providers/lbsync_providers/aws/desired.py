@@ -34,7 +34,7 @@ class Desired:
         given.refuse_unsafe()
         self.owner = spec.owner
         routes = _routes(spec.listeners)
-        self.source_ranges = _ipv4_ranges(spec)
+        self.source_ranges = ipv4_ranges(spec)
         _refuse_too_large(len(routes), len(spec.listeners) * len(self.source_ranges))
         scheme = _scheme(given) or options.scheme
         self.scheme, self.internal_by_default = scheme or "internal", scheme is None
@@ -67,13 +67,12 @@ class Desired:
         return group_name(self.owner, self.group_protocol(route), route.node_port)
 
 
-def ranges_while_refused(spec: BalancerSpec, scheme: str) -> tuple[str, ...]:
+def asks_internal(spec: BalancerSpec) -> bool:
     """Only the Service's own word closes a public load balancer: a lost option would close them all."""
-    asked = unless_refused(lambda: _scheme(Given(spec.annotations)))
-    return () if (scheme, asked) == ("internet-facing", "internal") else _ipv4_ranges(spec)
+    return unless_refused(lambda: _scheme(Given(spec.annotations))) == "internal"
 
 
-def _ipv4_ranges(spec: BalancerSpec) -> tuple[str, ...]:
+def ipv4_ranges(spec: BalancerSpec) -> tuple[str, ...]:
     return tuple(cidr for cidr in spec.source_ranges or ("0.0.0.0/0",) if ":" not in cidr)
 
 

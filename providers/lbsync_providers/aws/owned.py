@@ -8,19 +8,21 @@ from msgspec.structs import replace
 from lbsync.provider import Balancer, BalancerSpec, Busy, Ingress, Owner, ProviderError, Refused
 from lbsync_providers._kit.cache import Cache
 from lbsync_providers._kit.errors import raising
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL, with_exposure
 from lbsync_providers._kit.ownership import tagged_owner
+from lbsync_providers._kit.resources import holds
 from lbsync_providers.aws.annotations import PREFIX
 from lbsync_providers.aws.api import Api, WouldWrite, unpair
 from lbsync_providers.aws.builder import Builder
 from lbsync_providers.aws.checks import is_blind
 from lbsync_providers.aws.consistency import patiently
-from lbsync_providers.aws.desired import Desired, ranges_while_refused
+from lbsync_providers.aws.desired import Desired, asks_internal, ipv4_ranges
 from lbsync_providers.aws.firewall import Firewall, node_rules
 from lbsync_providers.aws.groups import change_members, membership, still_in_use
 from lbsync_providers.aws.inventory import Inventory
 from lbsync_providers.aws.network import Network
 from lbsync_providers.aws.options import AwsOptions
-from lbsync_providers.aws.ownership import NAME_PREFIX, belongs_to, name_of, read_tags
+from lbsync_providers.aws.ownership import NAME_PREFIX, add_tags, belongs_to, name_of, read_tags
 from lbsync_providers.aws.stack import (
     PAGE_SIZE,
     Stack,
@@ -70,10 +72,8 @@ class Owned:
             try:
                 desired = Desired(spec, self._options)
                 stack = await Builder(self._api, self._options, self._network, desired).build(stack)
-            except Refused:
-                if stack:
-                    await self._shut_out_clients(spec, stack)
-                raise
+            except Refused as refusal:
+                raise (await self._shut_out_clients(spec, stack, refusal) if stack else refusal) from None
         self._cache.keep(spec, stack, settled=True)
         return self._describe(stack, desired, configured=True)
 
@@ -135,11 +135,17 @@ class Owned:
                 return stack
         return None
 
-    async def _shut_out_clients(self, spec: BalancerSpec, stack: Stack) -> None:
+    async def _shut_out_clients(self, spec: BalancerSpec, stack: Stack, refusal: Refused) -> Refused:
         """A refusal holds up every setting but this."""
+        public = stack.balancer["Scheme"] == "internet-facing"
+        exposed = public and asks_internal(spec)
+        closed = exposed and any(holds(group.tags, CLOSE_IF_INTERNAL) for group in stack.groups)
         firewall = Firewall(self._api, spec.owner)
-        if group := await firewall.find_group(stack.balancer["VpcId"]):
-            await firewall.narrow_clients(group, ranges_while_refused(spec, stack.balancer["Scheme"]))
+        if own_group := await firewall.find_group(stack.balancer["VpcId"]):
+            await firewall.narrow_clients(own_group, () if closed else ipv4_ranges(spec))
+        for group in stack.groups if public and not exposed else ():
+            await add_tags(self._api, group.arn, group.tags, CLOSE_IF_INTERNAL)
+        return with_exposure(refusal, closed=closed) if exposed else refusal
 
     async def _delete_balancer(self, owner: Owner, arn: str) -> None:
         if not belongs_to(owner, (await read_tags(self._api, [arn])).get(arn, {})):

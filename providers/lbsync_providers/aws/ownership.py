@@ -8,7 +8,7 @@ from lbsync_providers._kit.annotations import key_values
 from lbsync_providers._kit.errors import ignoring
 from lbsync_providers._kit.ownership import identity_hash, require_known_format, tagged_owner
 from lbsync_providers._kit.resources import batches
-from lbsync_providers.aws.api import Api, unpair
+from lbsync_providers.aws.api import Api, lacking, unpair
 
 NAME_PREFIX = "lbsync-"
 TAGS_BATCH = 20
@@ -70,3 +70,9 @@ async def read_tags(api: Api, arns: Sequence[str]) -> dict[str, dict[str, str]]:
         for arn in batch if len(batch) > 1 else ():  # one missing resource fails the request for all
             found |= await read_tags(api, [arn])
     return found
+
+
+async def add_tags(api: Api, arn: str, tags: dict[str, str], wanted: Mapping[str, str]) -> None:
+    if changes := lacking(tags, wanted):
+        await api.elb("AddTags", ResourceArns=[arn], Tags=changes)
+        tags.update(wanted)

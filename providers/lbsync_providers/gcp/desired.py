@@ -6,12 +6,22 @@ from typing import NamedTuple
 from lbsync.provider import BalancerSpec, Refused
 from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.errors import unless_refused
+from lbsync_providers._kit.exposure import with_exposure
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.gcp.api import link, name_of
 from lbsync_providers.gcp.checks import health_check
 from lbsync_providers.gcp.options import TYPES, GcpOptions
 from lbsync_providers.gcp.ports import RULE_PORTS, exact_rules, forwarded, runs, spans, written
-from lbsync_providers.gcp.stack import PROTOCOLS, Paths, Site, Stack, belongs_to, description, rules_of
+from lbsync_providers.gcp.stack import (
+    PROTOCOLS,
+    Paths,
+    Site,
+    Stack,
+    belongs_to,
+    description,
+    is_marked,
+    rules_of,
+)
 
 PREFIX = "networking.gke.io/"
 TIER, OLD_TYPE = "cloud.google.com/network-tier", "cloud.google.com/load-balancer-type"
@@ -96,11 +106,9 @@ class Desired:
                 (TIER, resource.get("networkTier", self.tier), self.tier),
             ):
                 if found != wanted:
-                    closed = found == "EXTERNAL" and _asked_type(self._spec)
                     yield (
-                        f"the load balancer is {found.title()}, and a change would lose its address, so it "
-                        f"{'is closed' if closed else 'stays so'}; set {name} to {found.title()}, or make a "
-                        "new Service"
+                        f"the load balancer is {found.title()}, and a change would lose its address; set "
+                        f"{name} to {found.title()}, or make a new Service"
                     )
         if self._internal and self.rule_count(self._ip()) > _INTERNAL_RULES:
             yield (
@@ -185,6 +193,7 @@ class Desired:
         path, network = self._paths.service, link(self._site.network)
         wanted = {
             "protocol": next(iter(self._ports)) if len(self._ports) == 1 else "UNSPECIFIED",
+            "description": description(self._spec.owner, marked=not self._internal),
             "healthChecks": [link(self._paths.check)],
             "sessionAffinity": "CLIENT_IP" if self._spec.session_affinity == "ClientIP" else "NONE",
             "connectionDraining": {
@@ -241,16 +250,20 @@ class Desired:
         return not guarded and len(self._carried(rule)) < sum(map(len, spans(rule)))
 
 
-def steps_despite_refusal(spec: BalancerSpec, paths: Paths, stack: Stack) -> Iterator[Step]:
+def despite(refusal: Refused, spec: BalancerSpec, paths: Paths, stack: Stack) -> tuple[list[Step], Refused]:
     """A refusal keeps the old settings, but may not keep admitting clients that the Service shuts out."""
     ours = {path: resource for path, resource in stack.items() if belongs_to(spec.owner, resource)}
-    sources, private = _sources(spec), unless_refused(lambda: _asked_type(spec)) == "internal"
-    for path, rule in rules_of(ours).items():
-        if not sources or (private and _scheme(rule) == "EXTERNAL"):
-            yield Step("DELETE", path)
-    clients = ours.get(paths.clients)
+    sources, service, clients = _sources(spec), ours.get(paths.service, {}), ours.get(paths.clients)
+    public = _scheme(service) == "EXTERNAL"
+    exposed = public and unless_refused(lambda: _asked_type(spec)) == "internal"
+    closed = not sources or (exposed and is_marked(service))
+    steps = [Step("DELETE", path) for path in rules_of(ours) if closed]
     if clients and sources and spec.source_ranges and not _matches(clients.get("sourceRanges"), sources):
-        yield Step("PATCH", paths.clients, {"sourceRanges": sources})
+        steps.append(Step("PATCH", paths.clients, {"sourceRanges": sources}))
+    if public and not (exposed or is_marked(service)):
+        mark = {"description": description(spec.owner, marked=True), "fingerprint": service["fingerprint"]}
+        steps.append(Step("PATCH", paths.service, mark))
+    return steps, with_exposure(refusal, closed=closed) if exposed else refusal
 
 
 def _require_no_other_address(given: Annotations, options: GcpOptions) -> None:

@@ -24,7 +24,7 @@ from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp import endpoints
 from lbsync_providers.gcp.api import Api, link, name_of, path_of
-from lbsync_providers.gcp.desired import KNOWN, PREFIX, SHARED, TIER, Desired, Step, steps_despite_refusal
+from lbsync_providers.gcp.desired import KNOWN, PREFIX, SHARED, TIER, Desired, Step, despite
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, zone_of
 from lbsync_providers.gcp.options import GcpOptions
 from lbsync_providers.gcp.stack import Paths, Site, Stack, belongs_to, description, owner_of, rules_of
@@ -58,10 +58,11 @@ class Owned:
             desired = Desired(spec, self._options, self._site, stack)
             if desired.borrowed_ip and desired.next_step():
                 await self._require_usable(desired, desired.borrowed_ip, stack)
-        except Refused:
-            for closing in steps_despite_refusal(spec, paths, stack):
+        except Refused as refusal:
+            steps, explained = despite(refusal, spec, paths, stack)
+            for closing in steps:
                 await self._take(closing, paths, patience)
-            raise
+            raise explained from None
         taken: list[Step] = []
         while step := desired.next_step():
             if step.method == "GET":

@@ -7,8 +7,9 @@ from itertools import count
 import msgspec
 
 from lbsync.provider import Owner
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL
 from lbsync_providers._kit.ownership import identity_hash, owner_tags, require_known_format, tagged_owner
-from lbsync_providers._kit.resources import Json
+from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.gcp.options import GcpOptions
 
 PROTOCOLS = ("TCP", "UDP")
@@ -51,8 +52,12 @@ def rules_of(stack: Stack) -> Stack:
     return {path: resource for path, resource in stack.items() if "/forwardingRules/" in path}
 
 
-def description(owner: Owner) -> str:
-    return msgspec.json.encode(owner_tags(owner)).decode()
+def description(owner: Owner, *, marked: bool = False) -> str:
+    return msgspec.json.encode(owner_tags(owner) | (CLOSE_IF_INTERNAL if marked else {})).decode()
+
+
+def is_marked(service: Json) -> bool:
+    return holds(_record(service), CLOSE_IF_INTERNAL)
 
 
 def owner_of(resource: Json) -> Owner | None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from lbsync.provider import BalancerSpec, Ingress, Listener, ProviderError, Refused
 from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.errors import unless_refused
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL
 from lbsync_providers._kit.ownership import digest, owner_labels
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.hetzner.model import LoadBalancer
@@ -44,6 +45,22 @@ def ingress(balancer: LoadBalancer, given: Annotations) -> list[Ingress]:
     ips += [] if hide_private and ips else [net.ip for net in balancer.private_net]
     # As a VIP, IPVS would bind the address on every node, and swallow the replies to health checks.
     return [Ingress(ip=ip, ip_mode="Proxy") for ip in ips]
+
+
+def asks_internal(spec: BalancerSpec) -> bool:
+    """Only the Service's own word closes a public load balancer: a wrong option would close them all."""
+    return bool(unless_refused(lambda: Annotations(PREFIX, spec.annotations).flag("disable-public-network")))
+
+
+def marks(spec: BalancerSpec) -> dict[str, str]:
+    return {} if asks_internal(spec) else CLOSE_IF_INTERNAL
+
+
+def closing(balancer: LoadBalancer) -> list[Step]:
+    """The public interface can go only once nothing needs it. Until then, the ports go."""
+    if balancer.private_net and not balancer.has_public_targets:
+        return [Step("disable_public_interface")]
+    return [Step("delete_service", {"listen_port": each["listen_port"]}) for each in balancer.services]
 
 
 class Desired:
@@ -88,7 +105,7 @@ class Desired:
         return {
             # Names are unique in a project, so not even two racing requests make a second one.
             "name": self.name or f"{f'lbsync-{owner.namespace}-{owner.name}'[:50]}-{digest(*owner.identity)}",
-            "labels": owner_labels(owner),
+            "labels": owner_labels(owner) | marks(self._spec),
             "load_balancer_type": self._type or "lb11",
             self._place.replace("-", "_"): place,
             "algorithm": self._algorithm,
@@ -106,7 +123,7 @@ class Desired:
         if self._network and all(net.network != self._network for net in balancer.private_net):
             yield Step("attach_to_network", {"network": self._network})
         if self._internal and balancer.public_net.enabled:
-            if any(member.type != "ip" and not member.use_private_ip for member in balancer.targets):
+            if balancer.has_public_targets:
                 raise ProviderError(
                     f"hetzner: load balancer {balancer.id} stays public until all of its targets have been "
                     "moved to their private addresses"
@@ -131,7 +148,8 @@ class Desired:
 
     def is_met_by(self, balancer: LoadBalancer) -> bool:
         try:
-            return self.name in ("", balancer.name) and not any(self.steps(balancer))
+            marked = holds(balancer.labels, marks(self._spec))
+            return marked and self.name in ("", balancer.name) and not any(self.steps(balancer))
         except ProviderError:
             return False
 

@@ -81,6 +81,10 @@ class LoadBalancer(Named):
     services: list[dict[str, Any]]
     targets: list[Member]
 
+    @property
+    def has_public_targets(self) -> bool:
+        return any(member.type != "ip" and not member.use_private_ip for member in self.targets)
+
 
 class WrongField(Struct):
     name: str

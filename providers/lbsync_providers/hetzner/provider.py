@@ -1,7 +1,7 @@
 """The adapter itself."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -19,7 +19,8 @@ from lbsync.provider import (
     Target,
 )
 from lbsync_providers._kit.annotations import Annotations
-from lbsync_providers._kit.errors import ApiError, ignoring, one_line, unless_refused
+from lbsync_providers._kit.errors import ApiError, ignoring, one_line, raising, unless_refused
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL, with_exposure
 from lbsync_providers._kit.membership import State, classify
 from lbsync_providers._kit.ownership import (
     identity_labels,
@@ -31,7 +32,16 @@ from lbsync_providers._kit.ownership import (
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.hetzner import targets
 from lbsync_providers.hetzner.api import Api
-from lbsync_providers.hetzner.desired import KNOWN, PREFIX, Desired, ingress
+from lbsync_providers.hetzner.desired import (
+    KNOWN,
+    PREFIX,
+    Desired,
+    Step,
+    asks_internal,
+    closing,
+    ingress,
+    marks,
+)
 from lbsync_providers.hetzner.model import LoadBalancer, Location, Named
 from lbsync_providers.hetzner.options import DEFAULTS, read_options
 
@@ -39,6 +49,10 @@ _CCM_LABEL = "hcloud-ccm/service-uid"
 _SHARED = (
     f"The load balancer has the label {_CCM_LABEL}, so Hetzner's controller may undo lbsync's changes; "
     "turn off its load balancer support, then remove the label."
+)
+_NAME_TAKEN = (
+    f"hetzner: another load balancer has the name in {PREFIX}name; choose another name, or use that load "
+    "balancer with lbsync.io/attach"
 )
 
 
@@ -98,25 +112,20 @@ class HetznerProvider(Provider):
         return self._describe(balancer, spec) if balancer else None
 
     async def ensure(self, spec: BalancerSpec) -> Balancer:
-        desired = Desired(spec, self._defaults, self._network)
         balancer = await self._find(spec)
-        if balancer and desired.is_met_by(balancer):
-            return self._describe(balancer, spec)
+        if balancer and not holds(balancer.labels, marks(spec)):
+            balancer.labels |= marks(spec)
+            await self._api.request("PUT", f"load_balancers/{balancer.id}", {"labels": balancer.labels})
         try:
-            if balancer is None:
-                self._created[spec.owner.identity], building = await self._api.create(desired.creation())
-                await self._api.finish(building)
-            else:
-                await self._update(balancer, desired)
-        except ApiError as error:
-            # Hetzner's own controller adopts by name, which would let a tenant take any load balancer.
-            if error.code == "uniqueness_error" and desired.name:
-                raise Refused(
-                    f"hetzner: another load balancer has the name in {PREFIX}name; choose another name, "
-                    "or use that load balancer with lbsync.io/attach"
-                ) from None
-            raise
-        return self._describe(await self._require(spec), spec)
+            return self._describe(await self._build(spec, balancer), spec)
+        except Refused as refusal:
+            # The steps before the refusal may have changed it.
+            balancer = await self._find(spec) if asks_internal(spec) else None
+            if not (balancer and balancer.public_net.enabled):
+                raise
+            if closed := holds(balancer.labels, CLOSE_IF_INTERNAL):
+                await self._take(closing(balancer), balancer)
+            raise with_exposure(refusal, closed=closed) from None
 
     async def update_targets(
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target]
@@ -153,12 +162,24 @@ class HetznerProvider(Provider):
         with ignoring("not_found"):
             await self._api.request("DELETE", f"load_balancers/{balancer_id}")
 
-    async def _update(self, balancer: LoadBalancer, desired: Desired) -> None:
-        path = f"load_balancers/{balancer.id}"
-        for step in desired.steps(balancer):
-            await self._api.act(f"{path}/actions/{step.action}", step.body)
-        if desired.name not in ("", balancer.name):
-            await self._api.request("PUT", path, {"name": desired.name})
+    async def _build(self, spec: BalancerSpec, balancer: LoadBalancer | None) -> LoadBalancer:
+        desired = Desired(spec, self._defaults, self._network)
+        if balancer and desired.is_met_by(balancer):
+            return balancer
+        # Hetzner's own controller adopts by name, which would let a tenant take any load balancer.
+        with raising(lambda why: Refused(_NAME_TAKEN if desired.name else why), "uniqueness_error"):
+            if balancer is None:
+                self._created[spec.owner.identity], building = await self._api.create(desired.creation())
+                await self._api.finish(building)
+            else:
+                await self._take(desired.steps(balancer), balancer)
+                if desired.name not in ("", balancer.name):
+                    await self._api.request("PUT", f"load_balancers/{balancer.id}", {"name": desired.name})
+        return await self._require(spec)
+
+    async def _take(self, steps: Iterable[Step], balancer: LoadBalancer) -> None:
+        for step in steps:
+            await self._api.act(f"load_balancers/{balancer.id}/actions/{step.action}", step.body)
 
     async def _look_up(self, option: str, collection: str) -> int | None:
         if not (wanted := self._options.text(option)):

@@ -1,11 +1,12 @@
 """What a Service asks of an Octavia load balancer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ipaddress import ip_network
 
 from lbsync.provider import BalancerSpec, Ingress, Listener, Refused
 from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.errors import unless_refused
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL
 from lbsync_providers._kit.ownership import owner_labels
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.openstack.model import LoadBalancer, as_tags
@@ -118,7 +119,7 @@ class Desired:
         self.require_no_bypass()
         fields = {
             "name": f"lbsync_{owner.namespace}_{owner.name}",
-            "tags": as_tags(owner_labels(owner)) + [KEEP_FLOATING_IP] * self.keep_floating_ip,
+            "tags": self.tags(as_tags(owner_labels(owner))),
             "vip_subnet_id": self.subnet_id,
             "vip_address": self.internal and self.spec.load_balancer_ip,
             "provider": self.options.given.text("octavia-provider"),
@@ -126,6 +127,13 @@ class Desired:
             "availability_zone": self._zone,
         }
         return {name: value for name, value in fields.items() if value}
+
+    def tags(self, present: Sequence[str]) -> list[str]:
+        """Deletion gets no annotations, so `keep-floatingip` is kept as a tag."""
+        own = [KEEP_FLOATING_IP] * self.keep_floating_ip + (
+            [] if self.internal else as_tags(CLOSE_IF_INTERNAL)
+        )
+        return sorted({*present} - {KEEP_FLOATING_IP} | {*own})
 
     def monitor_port(self, port: Listener) -> int | None:
         """None if its members are checked on their own node port."""

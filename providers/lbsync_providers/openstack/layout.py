@@ -13,7 +13,7 @@ from lbsync.provider import Listener as Port
 from lbsync.provider import Target
 from lbsync_providers._kit.ownership import require_known_format
 from lbsync_providers._kit.resources import Json, holds
-from lbsync_providers.openstack.desired import KEEP_FLOATING_IP, Desired
+from lbsync_providers.openstack.desired import Desired
 from lbsync_providers.openstack.members import Backend, draining_since
 from lbsync_providers.openstack.model import MADE_BY_LBSYNC, Listener, LoadBalancer, Monitor, Pool, as_tags
 from lbsync_providers.openstack.octavia import Change, Octavia
@@ -93,7 +93,8 @@ class Layout(Struct):
                 yield Change("DELETE", f"pools/{backend.pool.id}")
         for changes in unfinished.values():
             yield from changes
-        yield from self._balancer_changes(desired)
+        if (tags := desired.tags(self.balancer.tags or ())) != sorted(self.balancer.tags or ()):
+            yield tagging(self.balancer, tags)
 
     def _backend(self, shape: _Shape) -> Backend | None:
         """A pool in ERROR takes no more members, so it is replaced like one with the wrong ports."""
@@ -192,12 +193,9 @@ class Layout(Struct):
                 "POST", "listeners", {"listener": new | {k: v for k, v in wanted.items() if v != []}}
             )
 
-    def _balancer_changes(self, desired: Desired) -> Iterator[Change]:
-        # Deletion gets no annotations, so this one is kept as a tag.
-        tags = self.balancer.tags or []
-        if (KEEP_FLOATING_IP in tags) != desired.keep_floating_ip:
-            tags = sorted(set(tags) ^ {KEEP_FLOATING_IP})
-            yield Change("PUT", f"loadbalancers/{self.balancer.id}", {"loadbalancer": {"tags": tags}})
+
+def tagging(balancer: LoadBalancer, tags: list[str]) -> Change:
+    return Change("PUT", f"loadbalancers/{balancer.id}", {"loadbalancer": {"tags": tags}})
 
 
 def _shape(port: Port, desired: Desired) -> _Shape:

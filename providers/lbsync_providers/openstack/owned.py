@@ -4,7 +4,9 @@ from msgspec.structs import replace
 
 from lbsync.provider import Balancer, BalancerSpec, Owner, ProviderError, Refused
 from lbsync_providers._kit.errors import unless_refused
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL, with_exposure
 from lbsync_providers._kit.ownership import identity_labels, require_known_format
+from lbsync_providers._kit.resources import holds
 from lbsync_providers.openstack.desired import (
     KEEP_FLOATING_IP,
     Desired,
@@ -14,9 +16,9 @@ from lbsync_providers.openstack.desired import (
     ingress,
 )
 from lbsync_providers.openstack.floating import FloatingIps, is_wanted
-from lbsync_providers.openstack.layout import Layout
+from lbsync_providers.openstack.layout import Layout, tagging
 from lbsync_providers.openstack.members import membership
-from lbsync_providers.openstack.model import FloatingIp, Listener, LoadBalancer
+from lbsync_providers.openstack.model import FloatingIp, Listener, LoadBalancer, as_tags
 from lbsync_providers.openstack.octavia import Change, Octavia
 from lbsync_providers.openstack.options import OpenStackOptions
 from lbsync_providers.openstack.session import Session
@@ -51,21 +53,35 @@ class Owned:
         found = await self.find()
         try:
             return await self._build(spec, found)
-        except Refused:
-            if found:
-                await self._shut_out_clients(spec, found[0])
-            raise
+        except Refused as refusal:
+            raise (await self._shut_out_clients(spec, found[0], refusal) if found else refusal) from None
 
-    async def _shut_out_clients(self, spec: BalancerSpec, balancer: LoadBalancer) -> None:
+    async def _shut_out_clients(
+        self, spec: BalancerSpec, balancer: LoadBalancer, refusal: Refused
+    ) -> Refused:
         """A refusal holds up every setting but these."""
-        if unless_refused(lambda: asks_internal(spec)) and (floating := await self._floating.on(balancer)):
-            await self._floating.disconnect(floating, keep=True)
-        if balancer.is_ovn or not (ranges := allowed_cidrs(spec, self._options.family)):
-            return
-        for listener in await self._octavia.children(balancer, "listeners", list[Listener]):
-            if listener.made_by_lbsync and sorted(listener.allowed_cidrs or ()) != ranges:
-                change = Change("PUT", f"listeners/{listener.id}", {"listener": {"allowed_cidrs": ranges}})
-                await self._octavia.change(balancer.id, change, self._patience)
+        internal, marked = (
+            unless_refused(lambda: asks_internal(spec)),
+            holds(balancer.labels, CLOSE_IF_INTERNAL),
+        )
+        exposed = await self._floating.on(balancer) if internal else None
+        if exposed and marked:
+            await self._floating.disconnect(exposed, keep=True)
+        ranges = (
+            None if balancer.is_ovn else unless_refused(lambda: allowed_cidrs(spec, self._options.family))
+        )
+        changes = [
+            Change("PUT", f"listeners/{listener.id}", {"listener": {"allowed_cidrs": ranges}})
+            for listener in (
+                await self._octavia.children(balancer, "listeners", list[Listener]) if ranges else ()
+            )
+            if listener.made_by_lbsync and sorted(listener.allowed_cidrs or ()) != ranges
+        ]
+        if not (internal or marked):
+            changes.append(tagging(balancer, [*(balancer.tags or ()), *as_tags(CLOSE_IF_INTERNAL)]))
+        for change in changes:
+            await self._octavia.change(balancer.id, change, self._patience)
+        return with_exposure(refusal, closed=marked) if exposed else refusal
 
     async def _build(self, spec: BalancerSpec, found: list[LoadBalancer]) -> Balancer:
         balancer = next(iter(found), None)

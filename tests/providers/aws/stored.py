@@ -145,6 +145,9 @@ class StoredAccount:
         tags = self.state["Tags"]
         return {"TagDescriptions": [{"ResourceArn": arn, "Tags": pairs(tags[arn])} for arn in ResourceArns]}
 
+    def _add_tags(self, ResourceArns, Tags):
+        self.state["Tags"][ResourceArns[0]].update(unpair(Tags))
+
     def _describe_load_balancer_attributes(self, **query):
         (arn,) = query.values()
         return {"Attributes": pairs(self.state["Attributes"][arn])}

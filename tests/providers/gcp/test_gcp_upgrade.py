@@ -1,6 +1,7 @@
 """Load balancers as commit 15f0515 made them in the fake. Never write the fixture again."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ async def test_it_opens_and_upgrades_with_no_cut(provider, fake, wire, name):
 
 async def test_without_the_firewall_a_wide_rule_stays_until_someone_deletes_it(connect, fake):
     provider, spec = await connect({"firewall": "false"}), restore(fake, "port-range")
-    seen = await provider.observe(spec)
+    seen = await provider.ensure(spec)
     assert seen.configured and "21-8443" in seen.warnings[0]
     del fake.resources[next(path for path in fake.resources if "/forwardingRules/" in path)]
     assert not (await provider.ensure(spec)).warnings
@@ -65,3 +66,21 @@ async def test_a_full_firewall_quota_leaves_it_serving_and_in_step(provider, fak
         await provider.ensure(spec)
     await provider.update_targets(spec, [Target(f"{ZONES[1]}/c")], [Target(f"{ZONES[0]}/a")])
     assert fake.members() == {"c"} and fake.admits(CLIENT, "TCP", 80)
+
+
+@pytest.mark.parametrize("between", [EXTERNAL, {}], ids=["mended", "still refused"])
+async def test_a_public_one_that_was_already_annotated_as_internal_serves_until_that_is_done_again(
+    provider, fake, between
+):
+    spec = restore(fake, "external")
+    internal = replace(spec, annotations=dict.fromkeys(EXTERNAL, "Internal"))
+    with pytest.raises(Refused, match="STILL PUBLIC"):
+        await provider.ensure(internal)
+    await provider.update_targets(internal, [Target(f"{ZONES[1]}/c")], [Target(f"{ZONES[0]}/a")])
+    assert fake.members() == {"c"} and fake.admits(CLIENT, "TCP", 80)
+
+    with suppress(Refused):
+        await provider.ensure(replace(spec, annotations=between))
+    with pytest.raises(Refused, match="is closed"):
+        await provider.ensure(internal)
+    assert not fake.admits(CLIENT, "TCP", 80)

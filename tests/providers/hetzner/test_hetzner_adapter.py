@@ -325,6 +325,25 @@ class TestPrivateNetworks:
         assert not fake.balancers
         assert (await provider.ensure(asking({"disable-public-network": "true"}))).configured
 
+    async def test_a_refused_change_to_private_closes_it_until_that_is_mended(self, connect, fake):
+        provider = await connect({"location": "fsn1"})
+        made = await provider.ensure(spec := service_spec(80, 443))
+        await provider.update_targets(spec, [A], [])
+        with pytest.raises(Refused, match=r"needs a private network.*is closed"):
+            await provider.ensure(asking({"disable-public-network": "true"}, spec))
+        assert not fake.only["services"]
+        seen = await provider.ensure(spec)
+        assert (
+            len(fake.only["services"]) == 2 and seen.ingress == made.ingress and ids(seen.targets) == [A.id]
+        )
+
+    async def test_another_refusal_does_not_keep_it_public_or_stop_private_clients(self, provider, fake):
+        await provider.ensure(spec := service_spec())
+        await provider.update_targets(spec, [A], [])
+        with pytest.raises(Refused, match="protocol"):
+            await provider.ensure(asking({"disable-public-network": "true", "protocol": "https"}, spec))
+        assert fake.only["services"] and not fake.only["public_net"]["enabled"]
+
     async def test_internal_needs_a_network(self, connect, fake):
         provider = await connect({"location": "fsn1"})
         with pytest.raises(Refused, match="--provider-option network=NAME"):
