@@ -61,14 +61,12 @@ def intent_for(seen: Seen, durable: Durable, scope: Scope, can: Capabilities, ol
     if seen.leaving or service.type not in ("LoadBalancer", "NodePort"):
         return _with_teardown(Intent(Goal.RELEASE), seen, durable, scope, can)
     intent = _with_teardown(_asked_for(seen, durable, scope, can, older_rival), seen, durable, scope, can)
-    ignored = tuple(_ignored(seen, durable, can))
+    ignored = tuple(_ignored(seen, durable))
     return replace(intent, warnings=ignored + intent.warnings) if ignored else intent
 
 
-def _ignored(seen: Seen, durable: Durable, can: Capabilities) -> Iterator[Notice]:
+def _ignored(seen: Seen, durable: Durable) -> Iterator[Notice]:
     yield from ((EventReason.UNKNOWN_ANNOTATION, text) for text in seen.options.unknown)
-    if seen.options.proxy_protocol and not can.proxy_protocol:
-        yield EventReason.PROVIDER_WARNING, f"This provider does not honour the annotation {PROXY_PROTOCOL}."
     if durable.ignores_stored:
         message = (
             "lbsync's record on it was written for another cluster or Service, so its targets are left alone."
@@ -115,8 +113,12 @@ def _keep_in_step(goal: Goal, seen: Seen, durable: Durable, scope: Scope, can: C
     attached = goal is Goal.ATTACH
     spec = spec_for(scope, seen.service, seen.options.attach if attached else None, can)
     pools = seen.named if attached else EMPTY
-    refused = "; ".join(islice(refusals(seen.service, can, attached=attached), _MOST_REFUSALS))
-    if not refused:
+    reasons = list(islice(refusals(seen.service, can, attached=attached), _MOST_REFUSALS))
+    if seen.options.proxy_protocol and not can.proxy_protocol:  # clients could then write the header
+        reasons.append(
+            f"the provider cannot honour {PROXY_PROTOCOL}; remove it, and use the cloud's own setting"
+        )
+    if not (refused := "; ".join(reasons)):
         return Intent(goal, spec, pools)
     # A load balancer that already serves stays in step as far as it can, whatever else is asked of it.
     if spec.listeners and (attached or durable.may_own):

@@ -102,13 +102,13 @@ def can_apply_the_rest(service: Service, can: Capabilities) -> bool:
     return in_limits and enforced and same_address and not can.families.isdisjoint(service.families)
 
 
-def may_fall_back(scope: Scope, service: Service, spec: BalancerSpec, can: Capabilities) -> bool:
-    """Whether to check the node port instead, now that no member passes and so all traffic is lost."""
+def may_fall_back(scope: Scope, service: Service, spec: BalancerSpec) -> bool:
+    """Whether to check the node port instead, now that no member passes."""
     condition = service.condition(HEALTHY)
     was_judged = condition and (
         condition.status == "True" or condition.reason == EventReason.NO_HEALTHY_BACKENDS
     )
-    if spec.attach or spec.local or can.fails_open or was_judged or not spec.health_check.path:
+    if spec.attach or spec.local or was_judged or not spec.health_check.path:
         return False
     return _check_is_default(scope, service) and any(each.protocol == "TCP" for each in spec.listeners)
 

@@ -180,7 +180,7 @@ ANNOTATIONS = (
         "proxy_protocol",
         lambda text: text in ("v1", "v2") or parse_bool(text),
         '"v1", "v2", "true" or "false"',
-        "Sends a PROXY header to the nodes, or warns if the provider cannot. `true` means `v2`.",
+        "Sends a PROXY header to the nodes, or is refused if the provider cannot. `true` means `v2`.",
     ),
 )
 _BY_NAME = {annotation.name: annotation for annotation in ANNOTATIONS}

@@ -128,9 +128,7 @@ def evaluate_targets(
     plan = plan_targets(decision, observed, timers, inputs)
     if members.turning_local:
         plan = replace(plan, wake_at=min(plan.wake_at, local_at))
-    if plan.health is PoolHealth.NONE_HEALTHY and may_fall_back(
-        read.scope, state.service, observed.spec, can
-    ):
+    if plan.health is PoolHealth.NONE_HEALTHY and may_fall_back(read.scope, state.service, observed.spec):
         plan = replace(plan, falls_back=True)
     return TargetEvaluation(plan, decision, observed)
 

@@ -135,7 +135,9 @@ async def test_a_load_balancer_that_fails_open_keeps_only_the_hosts_while_none_i
     assert world.members("s") == "abc"
 
 
-async def test_a_pool_that_never_passes_falls_back_to_the_node_port_for_good(world):
+@pytest.mark.parametrize("fails_open", [False, True])
+async def test_a_pool_that_never_passes_falls_back_to_the_node_port_for_good(world, fails_open):
+    able(world, fails_open=fails_open)
     world.provider.unhealthy = set("abc")
     await start(world)
     await sleep(15)

@@ -208,9 +208,14 @@ async def test_a_failing_add_does_not_block_a_safe_removal_nor_allow_an_unsafe_o
     assert world.members("s") == "bc"
 
 
-async def test_proxy_protocol_warns_where_the_provider_does_not_honour_it(world):
-    await start(world, annotations={"lbsync.io/proxy-protocol": "v2"})
-    assert "does not honour" in world.said("ProviderWarning")[0] and world.members("s") == "abc"
+async def test_proxy_protocol_that_the_provider_cannot_send_stops_only_a_creation(world):
+    await start(world)
+    world.add_service("new", annotations={"lbsync.io/proxy-protocol": "v2"})
+    world.annotate("s", "lbsync.io/proxy-protocol", "v2")
+    world.add_nodes("d")
+    await sleep(1)
+    assert "cannot honour lbsync.io/proxy-protocol" in world.said("Refused")[0]
+    assert world.members("s") == "abcd" and not world.service("new").ingress
 
 
 @pytest.mark.parametrize(
