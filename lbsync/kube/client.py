@@ -58,8 +58,7 @@ class Connection:
                     raise ApiError(message, response.status, tuple(response.headers.getall("Warning", ())))
                 yield response
         except (aiohttp.ClientError, OSError) as error:
-            cause = "no reply in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
-            raise ApiError(f"cannot {action} at {self._credentials.server}: {cause}") from None
+            raise ApiError(f"cannot {action} at {self._credentials.server}: {_cause(error)}") from None
 
     async def _send_patiently(
         self, method: str, path: str, guard: Callable[[], None] | None, **options: Any
@@ -178,6 +177,13 @@ class ApiWriter:
             method, path, action, guard=self._guard, data=data, content_type=content_type
         ) as response:
             return await _body(response, action)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "no reply in time"
+    # aiohttp's own text for a failed connection shows the repr of the TLS context.
+    return str(error.__cause__ or error) or repr(error)
 
 
 def _retry_after(response: aiohttp.ClientResponse) -> float | None:
