@@ -215,7 +215,7 @@ def test_options_declare_the_timing():
             can.fails_open,
         )
 
-    assert timing({}) == (1, 20, 20, 20, 5, False, False)
+    assert timing({}) == (0.25, 20, 20, 20, 5, False, False)
     times = {"health-poll": "0s", "start-time": "1m", "notice-time": "3s", "stop-time": "4s"}
     traits = {"read-lag": "0s", "traffic-before-check": "true", "fails-open": "true"}
     assert timing(times | traits) == (None, 60, 3, 4, 0, True, True)

@@ -54,7 +54,7 @@ class HAProxyProvider(Provider):
         session_affinity=True,
         load_balancer_ip=True,
         drain_poll=0.5,
-        health_poll=0.5,
+        health_poll=0.25,
         idle_poll=1,
         read_lag=0,
         drains_at_once=True,

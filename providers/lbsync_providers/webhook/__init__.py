@@ -51,7 +51,7 @@ class WebhookProvider(Provider):
         proxy_protocol = given.flag("proxy-protocol", False)
         self.capabilities = replace(
             self.capabilities,
-            health_poll=given.duration("health-poll", "1s") or None,
+            health_poll=given.duration("health-poll", "250ms") or None,
             start_seconds=given.duration("start-time", "20s"),
             notice_seconds=given.duration("notice-time", "20s"),
             stop_seconds=given.duration("stop-time", "20s"),
