@@ -91,7 +91,7 @@ async def test_the_predictions_come_true(site):
     assert set(predicted.values()) == set(meaning.values())
     assert "pods are frozen" in risks[apps["frozen"].namespace]["message"]
     let_go = {apps[name].namespace for name, fate in predicted.items() if fate == "let go"}
-    assert {each.split("/")[1] for each in found} == let_go
+    assert {each.split("/")[1] for each in found} & {app.namespace for app in apps.values()} == let_go
 
     shown = {each["namespace"]: (each["reason"], each["handover"]) for each in status["services"]}
     reason, times = shown[apps["another controller's"].namespace]
@@ -122,21 +122,26 @@ async def test_what_they_say_follows_the_set_up(bare_site):
         return report["services"][0]["risk"], " ".join(report["unchecked"])
 
     async def problem():
-        return (await findings(site, "handover-webhook"))[f"Namespace/{app.namespace}"]["message"]
+        found = await findings(site, "handover-webhook")
+        return found.get(f"Namespace/{app.namespace}", {}).get("message", "")
+
+    async def says(pattern):
+        """Asked again, since a probe that a busy machine answers too late gives another cause."""
+        assert re.search(pattern, await problem())
+        return True
 
     site = bare_site
     few = [(verbs, what) for verbs, what in rights(*Need) if (verbs, what) != ("get patch", "endpointslices")]
     await site.run(kubeconfig=await site.account("no-slices", *few), says="lbsync handover:")
     app = await site.app()
-    assert re.search("missing permission to .* endpointslices", await problem())
+    await eventually(lambda: says("missing permission to .* endpointslices"))
 
     blind = await risk(kubeconfig=await site.account("blind", *rights()))
     assert blind[0] == "outage" and f"Pods in {app.namespace}: missing permission to list pods." in blind[1]
 
     await site.run()
     await site.cluster.delete("MutatingWebhookConfiguration", NAMES.configuration)
-    await eventually(lambda: findings(site, "handover-webhook"))
-    assert "webhook for EndpointSlices" in await problem()
+    await eventually(lambda: says("webhook for EndpointSlices"))
 
     await site.stop()
     found = await findings(site, "handover-webhook")

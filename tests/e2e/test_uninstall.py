@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from itertools import count
+from itertools import count, takewhile
 
 from lbsync.core.model.stored import StoredNames
 from tests.e2e.asking import command_as, condition, held_pod
@@ -91,21 +91,23 @@ async def test_it_removes_only_its_own_and_keeps_the_load_balancers(cluster, run
 
 async def test_a_leader_with_a_slow_clock_is_still_alive(cluster):
     ask = command_as(cluster.kubeconfig)
-    spec = {"holderIdentity": "slow", "leaseDurationSeconds": 2, "renewTime": "2020-01-01T00:00:00.000000Z"}
+    spec = {"holderIdentity": "slow", "leaseDurationSeconds": 15, "renewTime": "2020-01-01T00:00:00.000000Z"}
     await cluster.create({"kind": "Lease", "metadata": {"name": NAMES.lease}, "spec": spec})
 
     async def renew():
-        for tick in count(1):
+        for tick in takewhile(lambda _: not stopped.is_set(), count(1)):
             await cluster.patch(
                 "Lease", NAMES.lease, {"spec": {"renewTime": f"2020-01-01T00:00:00.{tick:06}Z"}}
             )
             await asyncio.sleep(0.1)
 
-    renewing = asyncio.create_task(renew())
+    stopped, renewing = asyncio.Event(), asyncio.create_task(renew())
     try:
         assert "the leader slow is alive" in (await ask("uninstall", "--yes", code=1)).err
     finally:
-        renewing.cancel()
+        stopped.set()
+        await renewing  # a renewal that was cancelled could still land, and look like a live leader
+    await cluster.patch("Lease", NAMES.lease, {"spec": {"leaseDurationSeconds": 1, "holderIdentity": "gone"}})
     await ask("uninstall", "--yes")
     assert await cluster.get("Lease", NAMES.lease) is None
 

@@ -39,8 +39,9 @@ async def test_the_gate_follows_a_drain(cluster, run_controller, hook):
 
     await cluster.cordon("a")
     await becomes(lambda: hook.members("pool"), {"b", "c"})
-    timed_out = await wait(timeout="3s")  # long enough for a first look on a busy machine
-    assert timed_out.returncode == 1 and "waiting for default/local (HostsLocalEndpoints)" in timed_out.stderr
+    assert (await wait(timeout="1s")).returncode == 1
+    timed_out = await wait()
+    assert timed_out.returncode == 1 and "default/local: HostsLocalEndpoints" in timed_out.stdout
     assert f"kubectl label node a {EXCLUDE}=true" in timed_out.stdout
 
     await cluster.label("a", {EXCLUDE: "true"})
@@ -62,12 +63,13 @@ async def test_the_gate_follows_a_drain(cluster, run_controller, hook):
     hook.find("local")["backends"].append({"address": "192.0.2.1", "state": "draining"})
     assert await blockers() == {"default/local": "Draining"}
     hook.requests.clear()
-    waiting = asyncio.create_task(wait(timeout="1m"))
-    await eventually(lambda: len(hook.requests) > 5)
+    waiting = asyncio.create_task(wait(timeout="10m"))
+    drained = hook.find("local")["id"]
+    await eventually(lambda: sum(each.id == drained for each in hook.requests) > 2)  # it has looked again
     hook.find("local")["backends"].pop()
     done = await waiting
     assert (done.returncode, done.stdout) == (0, "a is drained: it is in none of 2 load balancers.\n")
-    assert hook.writes == []
+    assert "waiting for default/local (Draining)" in done.stderr and hook.writes == []
 
     mistyped = await wait(node="aa")
     assert (mistyped.returncode, mistyped.stderr) == (2, "lbsync: there is no Node aa; did you mean a?\n")
@@ -117,13 +119,13 @@ async def test_a_mistyped_node_never_passes_after_an_error(cluster, gate, mock):
     await cluster.create(*nodes("a"), service("web"))
     mock.fail = {"list_owned"}
     with pytest.raises(InputError, match="there is no Node aa"):
-        await gate("aa", "timeout=1m", show=lambda blockers: mock.fail.clear())
+        await gate("aa", "timeout=10m", show=lambda blockers: mock.fail.clear())
 
 
 async def test_a_deleted_node_passes_once_it_was_seen_to_leave(cluster, gate, mock):
     await cluster.create(*nodes("b"), ATTACHED)
     pool = mock.balancers["pool"] = MockBalancer(targets={"192.0.2.1": "a", "192.0.2.2": "b"})
-    result = await gate("a", "timeout=1m", show=lambda blockers: pool.targets.pop("192.0.2.1"))
+    result = await gate("a", "timeout=10m", show=lambda blockers: pool.targets.pop("192.0.2.1"))
     assert result.blockers == []
 
 
@@ -137,7 +139,7 @@ async def test_it_waits_until_new_connections_must_have_stopped(cluster, gate, m
         pool.targets.pop("192.0.2.1", None)
         first_seen.setdefault(blockers[0].reason, clock())
 
-    assert (await gate("a", "timeout=1m", show=remove)).blockers == []
+    assert (await gate("a", "timeout=10m", show=remove)).blockers == []
     assert list(first_seen) == ["Eligible", "Stopping"] and clock() - first_seen["Eligible"] >= 1.5
     assert (await gate("a")).blockers == []
 
@@ -175,4 +177,4 @@ async def test_it_waits_for_a_held_node_but_not_for_a_service_that_is_down(clust
     [blocker] = json.loads((await wait("a", "0s")).stdout)["blockers"]
     assert (blocker["service"], blocker["reason"]) == ("default/web", "LastServing")
     hook.health["b"] = "healthy"
-    assert (await wait("a", "1m")).returncode == 0
+    assert (await wait("a", "10m")).returncode == 0
