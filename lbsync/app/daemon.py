@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import structlog
 from msgspec.structs import replace
 
-from lbsync.app.probes import serve_probes
+from lbsync.app.listening import listening
+from lbsync.app.probes import probes
 from lbsync.app.published.publisher import publish
 from lbsync.core.cluster.node_rules import Profile
 from lbsync.engine.comparing import ComparingEngine
@@ -81,7 +82,7 @@ class _Daemon:
         settings = self._settings
         async with (
             connect(settings.access) as connection,
-            serve_probes(settings.http_address, self._problems, self._metrics),
+            listening(probes(self._problems, self._metrics), "--http-address", settings.http_address),
         ):
             try:
                 if settings.compare:

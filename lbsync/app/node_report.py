@@ -1,22 +1,23 @@
 """What `lbsync explain node/NAME` says, as data."""
 
+import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from lbsync.app.loading import Loaded
-from lbsync.app.reported import is_reported_on
+from lbsync.app.loading import Loader
 from lbsync.app.service_summary import ServiceSummary
-from lbsync.app.status_report import handover_times
-from lbsync.app.waits import ways_out
 from lbsync.core.cluster.node_rules import Reason
-from lbsync.core.decide.explain import explain, explain_standing, remedy
+from lbsync.core.decide.explain import explain_standing, remedy
 from lbsync.core.handover.balancers import BalancerTimes
-from lbsync.core.handover.mark import Phase
+from lbsync.core.handover.mark import Cause, Phase
 from lbsync.diagnose.remedies import FAILING_REMEDY, way_back
 
 if TYPE_CHECKING:
     from lbsync.engine.handover.inventory import InHandover
+
+_DESCRIBABLE = re.compile(r"(pod|poddisruptionbudget|deployment|(replica|stateful|daemon)set)/[a-z0-9.-]+")
 
 
 class Membership(Struct, frozen=True, kw_only=True):
@@ -46,29 +47,41 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-def node_report(loaded: Loaded, name: str) -> NodeReport:
-    rules, node = loaded.cluster.rules, loaded.cluster.nodes.by_name[name]
-    held = [each for each in loaded.handovers.held() if each.node == name] if loaded.handovers else []
+def node_report(loader: Loader, summaries: Sequence[ServiceSummary], name: str) -> NodeReport:
+    rules, node = loader.cluster.rules, loader.cluster.nodes.by_name[name]
+    held = [each for each in loader.held if each.node == name]
     held.sort(key=lambda each: (each.kind != "Pod", each.phase is not Phase.WAIT, each.since))
-    ours = [each for each in loaded.summaries if is_reported_on(each.service, loaded.settings.scope)]
     return NodeReport(
         node=name,
         reason=rules.standing(node),
         message=explain_standing(rules, node),
         cordoned=node.cordoned,
-        services=[_membership(summary, name) for summary in ours],
-        times=handover_times(loaded),
-        handovers=held if loaded.handovers else None,
-        remedies=ways_out(held[0], cordoned=node.cordoned) if held else [],
-        notes=loaded.notes
-        + [f"{summary.service.key}: {summary.failure}" for summary in loaded.summaries if summary.failure],
+        services=[_membership(each, name) for each in summaries if each.ours],
+        times={each.service.key: each.times for each in summaries if each.times},
+        handovers=held if loader.handovers else None,
+        remedies=_ways_out(held[0], cordoned=node.cordoned) if held else [],
+        notes=loader.notes + [f"{each.service.key}: {each.failure}" for each in summaries if each.failure],
     )
+
+
+def _ways_out(held: "InHandover", *, cordoned: bool) -> list[str]:
+    """Only the first phase can be stuck. A tenant can write any mark, so its text is checked."""
+    if held.kind != "Pod" or held.phase is not Phase.WAIT:
+        return []
+    namespace, _, name = held.name.partition("/")
+    found = []
+    if _DESCRIBABLE.fullmatch(held.obstacle):
+        found.append(f"Mend what is in the way: kubectl -n {namespace} describe {held.obstacle}")
+    if cordoned and held.cause is Cause.EVICTION:
+        found.append(f"To call the drain off, stop it and run: kubectl uncordon {held.node}")
+    found.append(f"To let the pod go now, which can lose requests: kubectl -n {namespace} delete pod {name}")
+    return found
 
 
 def _membership(summary: ServiceSummary, name: str) -> Membership:
     decision, member, hold = summary.decision, summary.has(name), summary.held.get(name)
     verdict, node = decision.verdict(name), decision.nodes.by_name[name]
-    message, way_out = explain(decision, name, verdict), ""
+    message, way_out = summary.why(name), ""
     if hold:
         message, way_out = f"{message} Its removal is held: {hold}.", summary.way_out(name)
     elif name in summary.failing:

@@ -1,18 +1,13 @@
 """/healthz, /readyz and /metrics."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 
 from aiohttp import web
 
-from lbsync.app.listening import listening
 from lbsync.engine.report.metrics import Metrics
 
 
-@asynccontextmanager
-async def serve_probes(
-    address: tuple[str, int], problems: Callable[[], list[str]], metrics: Metrics
-) -> AsyncIterator[None]:
+def probes(problems: Callable[[], list[str]], metrics: Metrics) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         # A dead task ends the process, and a restart cannot mend an API outage: answering is enough.
         return web.Response(text="ok\n")
@@ -26,5 +21,4 @@ async def serve_probes(
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)])
-    async with listening(app, "--http-address", address):
-        yield
+    return app

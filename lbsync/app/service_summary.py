@@ -10,8 +10,11 @@ from lbsync.app.published.document import NodeSet, PoolStatus, Published
 from lbsync.app.published.pools import pool_status, targets_of_families
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.decide.decision import Decision, Members, decide
-from lbsync.core.decide.explain import stranded_message
+from lbsync.core.decide.explain import explain, stranded_message
 from lbsync.core.decide.intent import Goal
+from lbsync.core.decide.scope import Scope
+from lbsync.core.handover.balancers import BalancerTimes
+from lbsync.core.model.annotations import ATTACH, PREFIX, read_options
 from lbsync.core.model.balancer import Health
 from lbsync.core.model.events import EventReason
 from lbsync.core.model.health import MemberHealth
@@ -52,6 +55,10 @@ class ServiceSummary(Struct, frozen=True):
     """From the provider, or else from the controller. None if neither has read the load balancer."""
     failure: str = ""
     """Why the provider could not be read."""
+    ours: bool = False
+    """The controller of this class reports on it."""
+    times: BalancerTimes | None = None
+    """Those that handover goes by. None if it does not protect the Service."""
 
     @property
     def released(self) -> bool:
@@ -61,9 +68,9 @@ class ServiceSummary(Struct, frozen=True):
     @property
     def none_healthy(self) -> bool:
         """The Service has working endpoints, and yet every member fails its check."""
-        if self.plan:
-            return self.plan.targets.health_count.none_healthy and self.decision.has_working_endpoint()
-        return bool(self.pool and self.pool.failing and not self.pool.healthy + self.pool.unknown)
+        pool = self.pool
+        all_fail = bool(pool and pool.members and not pool.healthy + pool.unknown)
+        return all_fail and self.decision.has_working_endpoint()
 
     @property
     def failing(self) -> tuple[str, ...]:
@@ -78,6 +85,11 @@ class ServiceSummary(Struct, frozen=True):
         if (ids := self.decision.members.ids) is None:
             return True if name in self.held or name in self.failing else None
         return bool(ids.having(self.decision.nodes.ids_of(name)))
+
+    def why(self, name: str) -> str:
+        """What the rules say of a node. A held one may have no Node any more."""
+        known = name in self.decision.nodes.by_name
+        return explain(self.decision, name, self.decision.verdict(name)) if known else "It has no Node."
 
     def way_out(self, name: str) -> str:
         """For a node that is held. A controller of a later release may know more guards."""
@@ -146,6 +158,14 @@ class ServiceSummary(Struct, frozen=True):
         return [message for _, message in backend_warnings(self.decision, self.plan.observed, lasting)]
 
 
+def is_reported_on(service: Service, scope: Scope) -> bool:
+    """Under --default-class, one that was refused has conditions, but no class or finalizer to say whose."""
+    marked = any(name.startswith(PREFIX) for name in service.finalizers)
+    claimed = marked or service.class_name or ATTACH in service.annotations
+    refused = bool(service.conditions) and not claimed
+    return refused or scope.concerns(service, read_options(service.annotations))
+
+
 def summary_of_plan(
     cluster: ClusterState, service: Service, plan: Plan, decision: Decision | None
 ) -> ServiceSummary:
@@ -178,7 +198,7 @@ def _targets(cluster: ClusterState, service: Service, nodes: NodeSet) -> TargetS
 
 def _health(cluster: ClusterState, service: Service, pool: PoolStatus) -> MemberHealth:
     """A node counts as healthy only where the counts leave no doubt of it."""
-    if not (pool.healthy or pool.failing):
+    if pool.unknown == pool.members:
         return MemberHealth()
     if not pool.healthy + pool.unknown:
         return MemberHealth(True, Health.UNHEALTHY)

@@ -1,27 +1,22 @@
 """What `lbsync status` says, as data."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lbsync.app.loading import Loaded
+from lbsync.app.loading import Loader
 from lbsync.app.published.document import PoolStatus
-from lbsync.app.reported import is_reported_on
 from lbsync.app.service_summary import Member, ServiceSummary
-from lbsync.app.waits import what_it_waits_for
-from lbsync.core.decide.explain import explain
 from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.model.events import EventReason
-from lbsync.core.model.objects import HEALTHY, SYNCED, Condition, Service
+from lbsync.core.model.objects import HEALTHY, SYNCED, Condition
 from lbsync.core.plan.warnings import no_healthy_backends
-from lbsync.diagnose.handover import Outlook
 from lbsync.diagnose.remedies import FAILING_REMEDY
 from lbsync.kube.resources.leases import Lease
-from lbsync.util.durations import format_duration, format_moment
+from lbsync.util.durations import format_moment
 from lbsync.util.phrases import join_first
 
 if TYPE_CHECKING:
@@ -89,49 +84,39 @@ class StatusReport(Struct, frozen=True):
     notes: list[str]
 
 
-def status_report(loaded: Loaded) -> StatusReport:
-    controller, notes = loaded.controller, list(loaded.notes)
-    if controller.leases is None:
-        notes.append(f"The leader is unknown: {controller.why_no_leases}")
-    ours = [each for each in loaded.summaries if is_reported_on(each.service, loaded.settings.scope)]
-    unread = [each.service.key for each in ours if not (each.failure or (each.plan and each.plan.observed))]
-    if loaded.settings.provider and unread:
+def status_report(loader: Loader, summaries: Sequence[ServiceSummary]) -> StatusReport:
+    notes = list(loader.notes)
+    unread = [s.service.key for s in summaries if s.ours and not (s.failure or (s.plan and s.plan.observed))]
+    if loader.settings.provider and unread:
         notes.append(
             f"No load balancer was read for {join_first(unread)}. If one exists, give this command the "
             "controller's settings, such as --allow-attach."
         )
-    held = loaded.handovers.held() if loaded.handovers else []
-    handovers, times = handovers_by_service(loaded), handover_times(loaded)
-    owned = {each.service.key for each in ours}
-    statuses = [
-        _service_status(each, key in owned, times.get(key), handovers.get(key, ()))
-        for each in loaded.summaries
-        if (key := each.service.key)
-    ]
     return StatusReport(
-        None if controller.leases is None else [_leader(each) for each in controller.leases],
-        statuses,
-        [_note(each) for each in held if each.kind == "Node"],
+        None if loader.leases is None else [_leader(each) for each in loader.leases],
+        [_service_status(each, handovers_of(each, loader)) for each in summaries],
+        [_note(each) for each in loader.held if each.kind == "Node"],
         notes,
     )
 
 
-def describe_times(times: BalancerTimes) -> str:
-    notice, start = format_duration(times.notice), format_duration(times.start)
-    return f"Handover's notice time is {notice} and its start time {start}, from {times.source}."
+def handovers_of(summary: ServiceSummary, loader: Loader) -> list[NodeNote]:
+    service = summary.service
+    slices = loader.cluster.slices_of(service.key) if loader.held else ()
+    pods = {f"{service.namespace}/{each.pod}" for piece in slices for each in piece.endpoints}
+    return [_note(each) for each in loader.held if each.kind == "Pod" and each.name in pods]
 
 
-def handover_times(loaded: Loaded) -> dict[str, BalancerTimes]:
-    """By Service, for those that handover protects."""
-    outlook, services = Outlook(loaded.cluster, loaded.survey), (each.service for each in loaded.summaries)
-    return {each.key: outlook.times(each) for each in services if loaded.snapshot.has_handover(each)}
+def what_it_waits_for(held: "InHandover") -> str:
+    what = f"The {held.cause} of pod {held.name}" if held.kind == "Pod" else "The drain of the node"
+    return f"{what} is waiting for {held.waiting_for or 'its next step'}."
 
 
-def _service_status(
-    summary: ServiceSummary, owned: bool, times: BalancerTimes | None, handovers: Sequence[NodeNote]
-) -> ServiceStatus:
-    service, decision, observed = summary.service, summary.decision, summary.plan and summary.plan.observed
-    synced, healthy = _conditions(service) if owned else (_NOT_OWNED, _HEALTH_UNKNOWN)
+def _service_status(summary: ServiceSummary, handovers: Sequence[NodeNote]) -> ServiceStatus:
+    service, observed = summary.service, summary.plan and summary.plan.observed
+    synced, healthy = _NOT_OWNED, _HEALTH_UNKNOWN
+    if summary.ours:
+        synced, healthy = service.condition(SYNCED) or _NOT_REPORTED, service.condition(HEALTHY) or healthy
     if summary.failure:
         synced = _overruled(synced, "ProviderUnreadable", summary.failure)
     if observed and observed.balancer is None:
@@ -142,13 +127,10 @@ def _service_status(
         why = no_healthy_backends(observed) if observed else "No member passes its health check."
         healthy = _overruled(healthy, EventReason.NO_HEALTHY_BACKENDS, why)
     if (backends := summary.member_nodes()) is None:
-        wanted = decision.backends() if owned and (service.ingress or service.finalizers) else ()
+        wanted = (
+            summary.decision.backends() if summary.ours and (service.ingress or service.finalizers) else ()
+        )
         backends = sorted({*wanted, *summary.held})
-    kept = [
-        NodeNote(name, "kept", reason, explain(decision, name, decision.verdict(name)))
-        for name, reason in sorted(decision.kept_despite_leaving().items())
-        if owned
-    ]
     problems = [synced] * (synced.status != "True") + [healthy] * (healthy.status == "False")
     telling = problems[0] if problems else synced
     return ServiceStatus(
@@ -163,14 +145,10 @@ def _service_status(
         backends=backends,
         members=summary.members() if observed else None,
         pool=summary.pool and replace(summary.pool, node_set=None),
-        handover=times,
+        handover=summary.times,
         problems=problems,
-        nodes=[*_failing(summary), *_held(summary), *handovers, *kept],
+        nodes=list(_node_notes(summary, handovers)),
     )
-
-
-def _conditions(service: Service) -> tuple[Condition, Condition]:
-    return service.condition(SYNCED) or _NOT_REPORTED, service.condition(HEALTHY) or _HEALTH_UNKNOWN
 
 
 def _overruled(condition: Condition, reason: str, message: str) -> Condition:
@@ -180,18 +158,15 @@ def _overruled(condition: Condition, reason: str, message: str) -> Condition:
     return replace(condition, status="False", reason=reason, message=message, since="")
 
 
-def _failing(summary: ServiceSummary) -> Iterator[NodeNote]:
-    message = f"It should get traffic, but fails the health check. {FAILING_REMEDY}"
-    return (NodeNote(name, "failing", "FailsHealthCheck", message) for name in summary.failing)
-
-
-def _held(summary: ServiceSummary) -> Iterator[NodeNote]:
+def _node_notes(summary: ServiceSummary, handovers: Sequence[NodeNote]) -> Iterator[NodeNote]:
+    for name in summary.failing:
+        message = f"It should get traffic, but fails the health check. {FAILING_REMEDY}"
+        yield NodeNote(name, "failing", "FailsHealthCheck", message)
     for name, hold in sorted(summary.held.items()):
-        known = name in summary.decision.nodes.by_name
-        cause = (
-            explain(summary.decision, name, summary.decision.verdict(name)) if known else "It has no Node."
-        )
-        yield NodeNote(name, "held", hold, f"{cause} {summary.way_out(name)}")
+        yield NodeNote(name, "held", hold, f"{summary.why(name)} {summary.way_out(name)}")
+    yield from handovers
+    for name, reason in sorted(summary.decision.kept_despite_leaving().items()) if summary.ours else ():
+        yield NodeNote(name, "kept", reason, summary.why(name))
 
 
 def _leader(lease: Lease) -> Leader:
@@ -199,23 +174,7 @@ def _leader(lease: Lease) -> Leader:
     return Leader(lease.key, lease.holder or None, lease.is_held(time.time()), since)
 
 
-def handovers_by_service(loaded: Loaded) -> dict[str, list[NodeNote]]:
-    pods = {
-        each.name: each
-        for each in (loaded.handovers.held() if loaded.handovers else ())
-        if each.kind == "Pod"
-    }
-    found: dict[str, dict[str, NodeNote]] = defaultdict(dict)
-    for piece in loaded.snapshot.slices if pods else ():
-        for endpoint in piece.endpoints:
-            if pod := pods.get(f"{piece.service.partition('/')[0]}/{endpoint.pod}"):
-                found[piece.service][pod.name] = _note(pod)
-    return {key: list(notes.values()) for key, notes in found.items()}
-
-
 def _note(held: "InHandover") -> NodeNote:
-    times = (
-        f"It began at {format_moment(held.since)}, and is held until {format_moment(held.deadline)} at most."
-    )
-    message = f"{what_it_waits_for(held)} {times}"
+    since, deadline = format_moment(held.since), format_moment(held.deadline)
+    message = f"{what_it_waits_for(held)} It began at {since}, and is held until {deadline} at most."
     return NodeNote(held.node, "handover", held.phase.title(), message)

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from msgspec import Struct
 
-from lbsync.app.leader import find_leases
-from lbsync.app.published.config_map import find_config_maps
-from lbsync.app.reported import is_reported_on
-from lbsync.core.decide.scope import Scope
+from lbsync.app.loading.controller import find_config_maps, find_leases
+from lbsync.app.service_summary import is_reported_on
 from lbsync.core.model.annotations import PREFIX
 from lbsync.core.model.objects import Service
 from lbsync.engine.handover.inventory import find_sentinel_namespace, read_inventory
@@ -43,52 +42,42 @@ class Cleanup(Struct):
 
 async def uninstall(settings: Settings, *, apply: bool, handover_only: bool) -> Cleanup:
     async with connect(settings.access) as connection:
-        job = _Uninstall(settings, ApiReader(connection), ApiWriter(connection, None))
-        await (job.handover(apply) if handover_only else job.everything(apply))
+        job = _Uninstall(settings, ApiReader(connection), ApiWriter(connection, None), apply)
+        await (job.handover() if handover_only else job.everything())
         return job.cleanup
 
 
 class _Uninstall:
-    def __init__(self, settings: Settings, api: ApiReader, writer: ApiWriter) -> None:
-        self.cleanup = Cleanup()
+    def __init__(self, settings: Settings, api: ApiReader, writer: ApiWriter, apply: bool) -> None:
+        self.cleanup = Cleanup(removed=apply)
         self._settings = settings
         self._scope = settings.scope
         self._api = api
         self._writer = writer
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def handover(self, apply: bool) -> None:
-        await self._pods(apply)
-        self.cleanup.removed = apply
-
-    async def everything(self, apply: bool) -> None:
+    async def everything(self) -> None:
         cleanup = self.cleanup
         leases = await find_leases(self._api, self._settings)
-        cleanup.leader = await self._leader(leases, listen=apply)
-        cleanup.removed = apply = apply and not cleanup.leader
-        if not leases and not apply:
+        cleanup.leader = await self._leader(leases, listen=cleanup.removed)
+        cleanup.removed = cleanup.removed and not cleanup.leader
+        if not leases and not cleanup.removed:
             cleanup.notes.append(
                 "There is no Lease. A controller with --leader-elect=false has none, so stop it too."
             )
         services, _ = await list_all(self._api, SERVICES)
-        marked = [(each, item) for each in services if (item := _service_item(each, self._scope)).remove]
-        cleanup.items += [item for _, item in marked]
-        if apply:
-            await asyncio.gather(*(self._attempt(item, self._clean(each)) for each, item in marked))
+        marked = [(each, item) for each in services if (item := self._item(each)).remove]
+        await asyncio.gather(*(self._remove(item, partial(self._clean, each)) for each, item in marked))
         try:
-            await self._pods(apply)
+            await self.handover()
         except ApiError as error:
             if error.status == 403:
-                cleanup.notes.append(
-                    f"Handover's marks on pods, if there are any, were not looked for: {error}"
-                )
+                cleanup.notes.append(f"Handover's marks on pods, if any, were not looked for: {error}")
             else:
                 cleanup.items.append(Item("Pod", "*", ["handover's marks"], str(error)))
-        await self._published(apply)
+        await self._published()
         for lease in leases:
-            cleanup.items.append(Item("Lease", lease.key, ["the Lease"]))
-            if apply:
-                await self._attempt(cleanup.items[-1], self._delete(lease))
+            await self._remove(Item("Lease", lease.key, ["the Lease"]), partial(self._delete, lease))
 
     async def _leader(self, leases: Sequence[Lease], *, listen: bool) -> str | None:
         """A wrong clock can make a Lease look expired, so before a removal it must also stay unchanged."""
@@ -103,15 +92,15 @@ class _Uninstall:
                     return now.holder
         return None
 
-    async def _pods(self, apply: bool) -> None:
-        options, class_name = self._settings.handover, self._scope.class_name
+    async def handover(self) -> None:
+        options, class_name, apply = self._settings.handover, self._scope.class_name, self.cleanup.removed
         sentinels = options.sentinel_namespace or await find_sentinel_namespace(self._api, class_name)
         where = class_name, options.namespaces
         inventory = await read_inventory(self._api, *where, sentinels)
         removals = await remove_handover(self._api, self._writer, *where, inventory, apply=apply)
         self.cleanup.items += [Item(each.kind, each.name, [each.action], each.error) for each in removals]
 
-    async def _published(self, apply: bool) -> None:
+    async def _published(self) -> None:
         name = self._scope.names.lease
         try:
             namespaces = sorted(await find_config_maps(self._api, self._settings))
@@ -120,25 +109,26 @@ class _Uninstall:
             return
         for namespace in namespaces:
             item = Item("ConfigMap", f"{namespace}/{name}", ["what the controller published"])
-            self.cleanup.items.append(item)
-            if apply:
-                path = f"{config_maps_in(namespace).path}/{name}"
-                await self._attempt(item, self._writer.send("DELETE", path, "delete configmaps", {}))
+            path = f"{config_maps_in(namespace).path}/{name}"
+            await self._remove(item, partial(self._writer.send, "DELETE", path, "delete configmaps", {}))
 
-    async def _attempt(self, item: Item, work: Awaitable[object]) -> None:
-        async with self._slots:
+    async def _remove(self, item: Item, work: Callable[[], Awaitable[object]]) -> None:
+        """Only lists it, unless this run removes."""
+        self.cleanup.items.append(item)
+        if self.cleanup.removed:
             try:
-                await work
+                async with self._slots:
+                    await work()
             except ApiError as error:
                 item.error = "" if error.status == 404 else str(error)
 
     async def _clean(self, service: Service) -> None:
         """The finalizers go last, so that a Service that fails halfway is found again by the next run."""
         names = self._scope.names
-        if conditions := _conditions(service, self._scope):
+        if conditions := self._conditions(service):
             status = {"conditions": [{"type": kind, "$patch": "delete"} for kind in conditions]}
             await self._patch(service, "/status", {"status": status})
-        if (finalizers := _finalizers(service, self._scope)) or names.record in service.annotations:
+        if (finalizers := self._finalizers(service)) or names.record in service.annotations:
             change = {"$deleteFromPrimitiveList/finalizers": finalizers} if finalizers else {}
             metadata = {"uid": service.uid, "annotations": {names.record: None}, **change}
             await self._patch(service, "", {"metadata": metadata})
@@ -158,21 +148,18 @@ class _Uninstall:
                 raise ApiError("a controller took the Lease meanwhile; stop it, and run this again") from None
             raise
 
+    def _item(self, service: Service) -> Item:
+        remove = [f"finalizer {name}" for name in self._finalizers(service)]
+        if self._scope.names.record in service.annotations:
+            remove.append(f"annotation {self._scope.names.record}")
+        return Item("Service", service.key, remove + [f"condition {c}" for c in self._conditions(service)])
 
-def _service_item(service: Service, scope: Scope) -> Item:
-    remove = [f"finalizer {name}" for name in _finalizers(service, scope)]
-    if scope.names.record in service.annotations:
-        remove.append(f"annotation {scope.names.record}")
-    remove += [f"condition {kind}" for kind in _conditions(service, scope)]
-    return Item("Service", service.key, remove)
+    def _finalizers(self, service: Service) -> list[str]:
+        names = self._scope.names
+        return [name for name in service.finalizers if name in (names.owned, names.attached)]
 
-
-def _finalizers(service: Service, scope: Scope) -> list[str]:
-    return [name for name in service.finalizers if name in (scope.names.owned, scope.names.attached)]
-
-
-def _conditions(service: Service, scope: Scope) -> list[str]:
-    """All classes use the same two, so they stay where another class looks after the Service."""
-    ours = _finalizers(service, scope)
-    shared = any(name.startswith(PREFIX) and name not in ours for name in service.finalizers)
-    return [each.type for each in service.conditions] if is_reported_on(service, scope) and not shared else []
+    def _conditions(self, service: Service) -> list[str]:
+        """All classes use the same two, so they stay where another class looks after the Service."""
+        ours = self._finalizers(service)
+        shared = any(name.startswith(PREFIX) and name not in ours for name in service.finalizers)
+        return [c.type for c in service.conditions if is_reported_on(service, self._scope) and not shared]

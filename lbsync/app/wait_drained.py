@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 from msgspec import Struct
 
-from lbsync.app.loading.cluster import open_cluster
+from lbsync.app.loading.cluster import read_snapshot
 from lbsync.app.loading.provider import ProviderSession, open_session
 from lbsync.app.snapshot import Snapshot
 from lbsync.core.decide.scope import Scope
@@ -20,7 +21,8 @@ from lbsync.engine.gateway.rate_limit import Priority
 from lbsync.engine.services.evaluate import evaluate_targets
 from lbsync.engine.services.state import ServiceState
 from lbsync.kube.access import ApiError
-from lbsync.provider import BalancerSpec, ConfigError, Owner, ProviderError, Refused, Target
+from lbsync.kube.client import ApiReader, connect
+from lbsync.provider import BalancerSpec, ConfigError, ProviderError, Refused, Target
 from lbsync.settings.groups import Settings
 from lbsync.util.durations import format_duration
 from lbsync.util.errors import InputError
@@ -42,10 +44,11 @@ async def wait_until_drained(
     settings: Settings, node: str, show: Callable[[Sequence[Blocker]], None]
 ) -> DrainStatus:
     deadline = asyncio.get_running_loop().time() + settings.timeout
-    async with open_cluster(settings.access) as cluster:
-        snapshot = await cluster.snapshot(settings, _quietly)
+    async with connect(settings.access) as connection:
+        relist = partial(read_snapshot, ApiReader(connection), settings)
+        snapshot = await relist()
         async with open_session(settings, snapshot) as session:
-            gate = _Gate(session, lambda: cluster.snapshot(settings, _quietly), snapshot, node)
+            gate = _Gate(session, relist, snapshot, node)
             with suppress(TimeoutError):
                 last_moment = max(deadline, gate.clock() + _TIME_FOR_ONE_LOOK) if settings.timeout else None
                 async with asyncio.timeout_at(last_moment):
@@ -127,10 +130,12 @@ class _Gate:
         self._listed_at = self.clock()
 
     async def _all_specs(self) -> list[BalancerSpec]:
+        scope, can = self._scope, self._read.provider.capabilities
         specs = [spec for state in self._read.store.by_uid.values() for spec in self._specs_of(state)]
         known = {spec.owner.uid for spec in specs if not spec.attach}
-        owners = await self._read.provider.list_owned(self._scope.cluster, self._scope.class_name)
-        return specs + [self._orphan_spec(owner) for owner in owners if owner.uid not in known]
+        owners = await self._read.provider.list_owned(scope.cluster, scope.class_name)
+        services = (Service(namespace=each.namespace, name=each.name, uid=each.uid) for each in owners)
+        return specs + [spec_for(scope, orphan, None, can) for orphan in services if orphan.uid not in known]
 
     def _specs_of(self, state: ServiceState) -> Iterator[BalancerSpec]:
         """Paused, invalid or not permitted, a load balancer still sends traffic, so all are read."""
@@ -144,38 +149,31 @@ class _Gate:
         for pool in sorted(pools):
             yield pool_spec(self._scope, service, pool, can)
 
-    def _orphan_spec(self, owner: Owner) -> BalancerSpec:
-        service = Service(namespace=owner.namespace, name=owner.name, uid=owner.uid)
-        return spec_for(self._scope, service, None, self._read.provider.capabilities)
-
     async def _ask(self, specs: Sequence[BalancerSpec]) -> list[Blocker]:
         nodes = self._read.cluster.nodes
         if node := nodes.by_name.get(self._node):  # the controller may have chosen another of its addresses
             self._node_is_real = True
             self._ids.update(filter(None, (node.ipv4, node.ipv6, *(ip for _, ip in node.addresses))))
         self._ids |= {t.id for t in (nodes.target(self._node, "IPv4"), nodes.target(self._node, "IPv6")) if t}
-        answers = await self._session.each(specs, self._ask_one, _quietly)
+        answers = await self._session.each(specs, self._ask_one)
         self._waiting_for = [spec for spec, blocker in zip(specs, answers, strict=True) if blocker]
         return sorted({blocker for blocker in answers if blocker}, key=lambda blocker: blocker.service)
 
     async def _ask_one(self, spec: BalancerSpec) -> Blocker | None:
         key = f"{spec.owner.namespace}/{spec.owner.name}"
         state = self._read.store.by_uid.get(spec.owner.uid)
+        existed = state is not None and self._existed(spec, state)
         try:
             balancer = await self._read.provider.observe(spec, Priority.CHANGE)
         except ConfigError:
             raise
         except ProviderError as error:
             # Otherwise any tenant could stop every drain with an annotation that the provider refuses.
-            harmless = isinstance(error, Refused) and state is not None and not self._existed(spec, state)
+            harmless = isinstance(error, Refused) and state and not existed
             return None if harmless else _unknown(key, str(error))
         if balancer is None:
-            is_missing = state is not None and not state.seen.leaving and self._existed(spec, state)
-            return (
-                _unknown(key, "the provider does not show the Service's load balancer")
-                if is_missing
-                else None
-            )
+            lost = state and existed and not state.seen.leaving
+            return _unknown(key, "the provider does not show the Service's load balancer") if lost else None
         self._found_a_balancer = True
         if member := next(filter(self._is_the_node, chain(balancer.targets, balancer.partial)), None):
             self._node_is_real = True
@@ -239,7 +237,3 @@ def _has_other_class(service: Service, scope: Scope) -> bool:
 def _unknown(service: str, cause: str) -> Blocker:
     fix = "Check that the provider, its options and --cluster-name are the controller's."
     return Blocker(service, "Unknown", f"It may still hold the node: {cause}.", fix)
-
-
-def _quietly(_message: str) -> None:
-    pass

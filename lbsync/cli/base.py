@@ -1,11 +1,16 @@
 """Commands whose flags come from the settings table."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import click
 
+from lbsync.app.loading import Loader
+from lbsync.app.loading.files import Files
+from lbsync.cli.output import progress
+from lbsync.kube.resources.base import Resource
 from lbsync.settings.groups import Settings
 from lbsync.settings.sources import resolve
 from lbsync.settings.table import CLUSTER, OUTPUT, PROVIDER, RULES, SCOPE, SETTINGS, Group, Setting
@@ -42,6 +47,17 @@ PLACES = only(
     title="Where the controller's state is",
 )
 READ_ONLY = (OUTPUT, CLUSTER, PLACES, RULES, SCOPE, PROVIDER)
+
+
+@contextmanager
+def loading(settings: Settings, files: Sequence[str], **kinds: Sequence[Resource[Any]]) -> Iterator[Loader]:
+    """Shows progress until it ends, so print after that. `kinds` are for `Files`."""
+    with (
+        progress() as show,
+        closing(Loader(settings, Files(files, show, **kinds) if files else None)) as loader,
+    ):
+        loader.read(show)
+        yield loader
 
 
 class SettingsCommand(click.Command):

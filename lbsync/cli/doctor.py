@@ -5,11 +5,10 @@ from itertools import groupby
 
 import click
 
-from lbsync.app.loading import Wanted, load
-from lbsync.app.loading.files import SURVEYED, Files
-from lbsync.app.snapshot import BASICS, Snapshot
-from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
-from lbsync.cli.output import paint, print_advice, print_folded, print_json, print_notes, print_text, progress
+from lbsync.app.loading.files import SURVEYED
+from lbsync.app.snapshot import BASICS
+from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand, loading
+from lbsync.cli.output import paint, print_advice, print_folded, print_json, print_notes, print_text
 from lbsync.core.handover.services import is_balanced
 from lbsync.core.model.selectors import parse_selector
 from lbsync.diagnose.doctor import Finding, Given, Report, examine
@@ -17,7 +16,7 @@ from lbsync.diagnose.survey import Surveyed
 from lbsync.kube.resources.daemonsets import DAEMON_SETS
 from lbsync.settings.groups import Settings
 from lbsync.util.errors import InputError
-from lbsync.util.phrases import join_first, plural, printable
+from lbsync.util.phrases import gathered, join_first, plural, printable
 
 _MOST_OBJECTS = 10
 _MOST_OF_ONE_CHECK = {"error": 10, "warning": 3}
@@ -40,37 +39,29 @@ def doctor(
     except ValueError as error:
         raise InputError(f"--host-kube-proxy: {error}") from None
 
-    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
-        balanced = list(filter(is_balanced, snapshot.services_in(namespace)))
+    cross_zone = settings.provider_options.get("cross-zone", "").lower() in ("true", "yes", "on", "1")
+    with loading(settings, files, needed=(*BASICS, DAEMON_SETS), optional=SURVEYED) as loader:
+        snapshot = loader.snapshot
+        services = snapshot.services_in(namespace)
+        balanced = list(filter(is_balanced, services))
         with_pods = {each.service for each in snapshot.slices if each.endpoints}
         namespaces = {each.namespace for each in balanced if namespace or each.local or each.key in with_pods}
-        surveyed = Surveyed(namespaces=namespaces, also_probed=() if namespace else snapshot.opted_in)
-        return Wanted(balanced, survey=surveyed)
-
-    with progress() as show:
-        saved = Files(files, show, (*BASICS, DAEMON_SETS), SURVEYED) if files else None
-        loaded = load(settings, saved, choose, show)
-        given = Given(
-            from_files=loaded.snapshot.from_files,
-            host_proxy=host_proxy,
-            cross_zone=settings.provider_options.get("cross-zone", "").lower() in ("true", "yes", "on", "1"),
-        )
-        report = examine(loaded.cluster, loaded.snapshot.services_in(namespace), loaded.survey, given)
+        wanted = Surveyed(namespaces=namespaces, also_probed=() if namespace else snapshot.opted_in)
+        survey = loader.survey(balanced, wanted)
+        report = examine(loader.cluster, services, survey, Given(bool(files), host_proxy, cross_zone))
     errors = sum(finding.severity == "error" for finding in report.findings)
     if settings.as_json:
         print_json(report)
     else:
         _print(report, errors, show_all)
-    print_notes(loaded.notes)
+    print_notes(loader.notes)
     return int(errors > 0)
 
 
 def _print(report: Report, errors: int, show_all: bool) -> None:
     for (severity, check), findings in groupby(report.findings, lambda each: (each.severity, each.check)):
-        alike: dict[tuple[str, str], list[Finding]] = {}  # one fault often hits a whole pool of nodes
-        for each in findings:
-            alike.setdefault((each.message, each.fix), []).append(each)
-        groups = list(alike.values())
+        # One fault often hits a whole pool of nodes.
+        groups = list(gathered(((each.message, each.fix), each) for each in findings).values())
         most = len(groups) if show_all else _MOST_OF_ONE_CHECK[severity]
         for group in groups[:most]:
             _print_alike(group, show_all)
@@ -78,7 +69,7 @@ def _print(report: Report, errors: int, show_all: bool) -> None:
             print_folded(f"The check {check} has {plural(rest, f'more {severity}')}")
             print()
     for sentence in report.unchecked:
-        print_text(f"Not checked: {sentence}")
+        print_advice(f"Not checked: {sentence}")
     if report.findings:
         click.echo(f"{plural(errors, 'error')}, {plural(len(report.findings) - errors, 'warning')}.")
     else:

@@ -4,31 +4,16 @@ from collections.abc import Sequence
 
 import click
 
-from lbsync.app.loading import Loaded, Wanted, load
-from lbsync.app.loading.files import Files
+from lbsync.app.loading import Loader
 from lbsync.app.node_report import node_report
-from lbsync.app.reported import is_reported_on
-from lbsync.app.service_summary import ServiceSummary
-from lbsync.app.snapshot import Snapshot
-from lbsync.app.status_report import describe_times, handover_times, handovers_by_service
-from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
-from lbsync.cli.choosing import find_services
-from lbsync.cli.explain_node import print_node
-from lbsync.cli.grouping import Row, group, print_hidden
-from lbsync.cli.output import (
-    fold,
-    note,
-    print_folded,
-    print_json,
-    print_notes,
-    print_table,
-    print_text,
-    progress,
-)
+from lbsync.app.service_summary import ServiceSummary, is_reported_on
+from lbsync.app.status_report import handovers_of
+from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand, loading
+from lbsync.cli.explain_node import describe_times, print_node
+from lbsync.cli.grouping import Row, print_grouped
+from lbsync.cli.output import fold, note, print_folded, print_json, print_notes, print_text
 from lbsync.core.cluster.node_rules import Reason
-from lbsync.core.decide import explain as sentences
-from lbsync.core.decide.decision import Verdict
-from lbsync.core.model.annotations import read_options
+from lbsync.core.model.objects import Service
 from lbsync.settings.groups import Settings
 from lbsync.util.phrases import plural
 
@@ -38,29 +23,19 @@ def explain(settings: Settings, key: str, namespace: str | None, show_all: bool,
 
     For node/NAME, it also shows what the node's drain waits for, and the way out.
     """
-
-    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
-        if _names_a_node(key, snapshot):
-            name = snapshot.node_name(key)
-            hosted = {each.service for each in snapshot.slices if any(e.node == name for e in each.endpoints)}
-            services = [
-                each
-                for each in snapshot.services_in(namespace)
-                if is_reported_on(each, settings.scope)
-                or (each.key in hosted and snapshot.has_handover(each))
-            ]
-        else:
-            services = find_services(snapshot, [key], namespace)
-        if settings.rules.reads_endpoints:
+    with loading(settings, files) as loader:
+        snapshot = loader.snapshot
+        # A namespace may be called `node` too.
+        is_a_node = key.startswith("node/") and all(each.key != key for each in snapshot.services)
+        node = snapshot.node_name(key) if is_a_node else ""
+        services = _services_of(node, loader, namespace) if node else [snapshot.service(key, namespace)]
+        if loader.settings.rules.reads_endpoints:
             snapshot.require_endpoints([each for each in services if each.local])
-        return Wanted(services, every_balancer=_names_a_node(key, snapshot))
-
-    with progress() as show:
-        loaded = load(settings, Files(files, show) if files else None, choose, show)
-    if not _names_a_node(key, loaded.snapshot):
-        _explain_service(loaded, show_all)
+        summaries = loader.summaries(services, every_balancer=is_a_node)
+    if not node:
+        _explain_service(summaries[0], loader, show_all)
         return 0
-    report = node_report(loaded, loaded.snapshot.node_name(key))
+    report = node_report(loader, summaries, node)
     if settings.as_json:
         print_json(report)
     else:
@@ -69,54 +44,51 @@ def explain(settings: Settings, key: str, namespace: str | None, show_all: bool,
     return 0
 
 
-def _names_a_node(key: str, snapshot: Snapshot) -> bool:
-    """A namespace may be called `node` too."""
-    return key.startswith("node/") and all(each.key != key for each in snapshot.services)
+def _services_of(node: str, loader: Loader, namespace: str | None) -> list[Service]:
+    """lbsync's own, and those of other controllers whose pods on the node handover would hold."""
+    snapshot, scope, hosted = loader.snapshot, loader.settings.scope, loader.snapshot.served_from([node])
+    return [
+        each
+        for each in snapshot.services_in(namespace)
+        if is_reported_on(each, scope) or (each.key in hosted and snapshot.has_handover(each))
+    ]
 
 
-def _explain_service(loaded: Loaded, show_all: bool) -> None:
-    [summary], settings = loaded.summaries, loaded.settings
-    service = summary.service
-    times = handover_times(loaded).get(service.key)
-    decision = summary.decision
-    verdicts = {name: decision.verdict(name) for name in sorted(decision.nodes.by_name)}
-    messages = {name: sentences.explain(decision, name, verdict) for name, verdict in verdicts.items()}
-    if settings.as_json:
+def _explain_service(summary: ServiceSummary, loader: Loader, show_all: bool) -> None:
+    service, decision = summary.service, summary.decision
+    if loader.settings.as_json:
         nodes = [
-            {"name": name, "eligible": verdict.eligible, "reason": verdict.reason, "message": messages[name]}
-            for name, verdict in verdicts.items()
+            {"name": name, "eligible": each.eligible, "reason": each.reason, "message": summary.why(name)}
+            for name in sorted(decision.nodes.by_name)
+            for each in [decision.verdict(name)]
         ]
-        extra = {
-            name: value
-            for name, value in (("health", summary.health()), ("held", summary.held), ("handover", times))
-            if value
-        }
-        print_json({"namespace": service.namespace, "name": service.name, "nodes": nodes, **extra})
+        optional = {"health": summary.health(), "held": summary.held, "handover": summary.times}
+        known = {name: value for name, value in optional.items() if value}
+        print_json({"namespace": service.namespace, "name": service.name, "nodes": nodes, **known})
     else:
-        _print(summary, verdicts, messages, show_all)
-        if times:
+        _print_nodes(summary, show_all)
+        if summary.times:
             print()
-            print_text(describe_times(times))
-        for held in handovers_by_service(loaded).get(service.key, ()):
+            print_text(describe_times(summary.times))
+        for held in handovers_of(summary, loader):
             print_text(held.message)
-        if not settings.scope.serves(service, read_options(service.annotations)):
+        if not loader.settings.scope.serves(service, decision.options):
             note("Note: lbsync does not look after this Service; this is what it would decide.")
     for warning in summary.warnings():
         note(f"Warning: {warning}")
-    print_notes(loaded.notes)
+    print_notes(loader.notes)
 
 
-def _print(
-    summary: ServiceSummary, verdicts: dict[str, Verdict], messages: dict[str, str], show_all: bool
-) -> None:
+def _print_nodes(summary: ServiceSummary, show_all: bool) -> None:
     service, health, holds, failing = summary.service, summary.health(), summary.held, set(summary.failing)
+    verdicts = {name: summary.decision.verdict(name) for name in sorted(summary.decision.nodes.by_name)}
 
     def is_ordinary(name: str) -> bool:
         return verdicts[name].reason is Reason.ELIGIBLE and name not in failing
 
     def row(name: str) -> Row:
         backend = "held" if name in holds else "yes" if verdicts[name].eligible else "no"
-        why = messages[name] + (f" Its removal is held: {holds[name]}." if name in holds else "")
+        why = summary.why(name) + (f" Its removal is held: {holds[name]}." if name in holds else "")
         known = (health.get(name, "-"),) if health else ()
         return Row([service.key], [name], (backend, *known, verdicts[name].reason, why))
 
@@ -124,18 +96,13 @@ def _print(
     print_text(f"{service.key} ({service.policy}): {backends} of {plural(len(verdicts), 'node')}")
     print()
     shown, folded = fold(list(verdicts), is_ordinary, show_all=show_all)
-    if rows := group([row(name) for name in shown], show_all=show_all):
+    if rows := [row(name) for name in shown]:
         header = "NODE", "BACKEND", *["HEALTH"] * bool(health), "REASON", "WHY"
-        print_table(header, [(each.node_names(), *each.cells) for each in rows])
+        print_grouped(header, rows, lambda each: (each.node_names(), *each.cells), show_all=show_all)
     if folded:
-        healthy = (
-            f", {sum(health.get(name) == 'healthy' for name in folded)} of them healthy" if health else ""
-        )
-        print_folded(
-            f"{len(folded)} {'more ' if rows else ''}nodes are backends that no rule keeps out{healthy}"
-        )
-    else:
-        print_hidden(rows)
+        counted = f"{len(folded)} {'more ' if rows else ''}nodes are backends that no rule keeps out"
+        healthy = sum(health.get(name) == "healthy" for name in folded)
+        print_folded(f"{counted}, {healthy} of them healthy" if health else counted)
 
 
 command = SettingsCommand(

@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 
 from lbsync.app.node_report import Membership, NodeReport
-from lbsync.app.status_report import describe_times
-from lbsync.app.waits import what_it_waits_for
+from lbsync.app.status_report import what_it_waits_for
 from lbsync.cli.output import print_advice, print_folded, print_table, print_text
-from lbsync.util.durations import format_age
-from lbsync.util.phrases import join_first, plural
+from lbsync.core.handover.balancers import BalancerTimes
+from lbsync.util.durations import format_age, format_duration
+from lbsync.util.phrases import gathered, join_first, plural
 
 _MOST_ROWS = 3
 _MOST_LINES = 2
@@ -32,10 +32,7 @@ def print_node(report: NodeReport, *, show_all: bool) -> None:
 
 def _print_services(services: Sequence[Membership], show_all: bool) -> list[str]:
     """The rarest come first. Returns the remedies for those that it has shown."""
-    alike: dict[tuple[str, str, str], list[str]] = {}
-    for each in services:
-        member = "held" if each.hold else "failing" if each.failing else _MEMBER[each.member]
-        alike.setdefault((member, f"{each.reason}: {each.message}", each.remedy), []).append(each.service)
+    alike = gathered(((_member(s), f"{s.reason}: {s.message}", s.remedy), s.service) for s in services)
     groups = sorted(alike.items(), key=lambda pair: (pair[0][0] not in ("held", "failing"), len(pair[1])))
     shown = groups if show_all else groups[:_MOST_ROWS]
     rows = [(join_first(keys, len(keys) if show_all else 1), member, why) for (member, why, _), keys in shown]
@@ -46,10 +43,17 @@ def _print_services(services: Sequence[Membership], show_all: bool) -> list[str]
     return list(dict.fromkeys(remedy for (_, _, remedy), _ in shown if remedy))
 
 
+def _member(each: Membership) -> str:
+    return "held" if each.hold else "failing" if each.failing else _MEMBER[each.member]
+
+
+def describe_times(times: BalancerTimes) -> str:
+    notice, start = format_duration(times.notice), format_duration(times.start)
+    return f"Handover's notice time is {notice} and its start time {start}, from {times.source}."
+
+
 def _times(report: NodeReport, show_all: bool) -> list[str]:
-    alike: dict[str, list[str]] = {}
-    for key, times in report.times.items():
-        alike.setdefault(describe_times(times), []).append(key)
+    alike = gathered((describe_times(times), key) for key, times in report.times.items())
     return _first([f"{join_first(keys, 1)}: {sentence}" for sentence, keys in alike.items()], show_all)
 
 

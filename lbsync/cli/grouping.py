@@ -27,29 +27,21 @@ class Row(Struct):
 
     def node_names(self) -> str:
         """A few are all named, since they are what the reader is looking for."""
-        return (
-            join_first(self.nodes, _MOST_NAMES)
-            if is_long(self.nodes)
-            else ", ".join(filter(None, self.nodes))
-        )
+        return join_first(self.nodes, _MOST_NAMES if is_long(self.nodes) else len(self.nodes))
 
 
-def group(rows: Sequence[Row], *, show_all: bool) -> Sequence[Row]:
+def print_grouped(
+    header: Sequence[str],
+    rows: Sequence[Row],
+    line: Callable[[Row], Sequence[str]] = lambda row: (row.service_names(), row.node_names(), *row.cells),
+    *,
+    show_all: bool,
+) -> None:
     """Takes rows of one Service each, in order of time if they have one. A short table is left as it is."""
-    if show_all or not is_long(rows):
-        return rows
-    by_node = _merge(rows, lambda row: tuple(row.nodes), lambda row: row.services)
-    return _merge(by_node, lambda row: frozenset(row.services), lambda row: row.nodes)
-
-
-def print_grouped(header: Sequence[str], rows: Sequence[Row], *, show_all: bool) -> None:
-    """The first two columns are the Services and the nodes."""
-    grouped = group(rows, show_all=show_all)
-    print_table(header, [(row.service_names(), row.node_names(), *row.cells) for row in grouped])
-    print_hidden(grouped)
-
-
-def print_hidden(rows: Sequence[Row]) -> None:
+    if is_long(rows) and not show_all:
+        rows = _merge(rows, lambda row: tuple(row.nodes), lambda row: row.services)
+        rows = _merge(rows, lambda row: frozenset(row.services), lambda row: row.nodes)
+    print_table(header, [line(row) for row in rows])
     if any(len(row.services) > 1 or is_long(row.nodes) for row in rows):
         print_text("Rows that say the same are shown as one; --all lists each.")
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import click
 
 from lbsync.app.history.timeline import Entry, Query, parse_time
+from lbsync.app.snapshot import service_key
 from lbsync.cli.base import ALL, NAMESPACE, SettingsCommand
-from lbsync.cli.choosing import service_key
-from lbsync.cli.grouping import NODE_ITSELF, Row, group, print_hidden
-from lbsync.cli.output import print_json, print_notes, print_table, print_text
+from lbsync.cli.grouping import NODE_ITSELF, Row, print_grouped
+from lbsync.cli.output import print_json, print_notes, print_text
 from lbsync.core.model.events import HandoverStep
 from lbsync.settings.groups import Settings
 from lbsync.settings.table import CLUSTER, OUTPUT
@@ -57,8 +57,11 @@ def history(
         changes = [entry for entry in entries if entry.service]
         standing = [entry for entry in entries if not entry.service]
         print_json({"changes": changes, "standing": standing, "handovers": steps, "notes": notes})
+    elif rows := [*map(_row, entries), *(row for step in steps for row in _step_rows(step, query))]:
+        header = "TIME (UTC)", "SERVICE", "NODE", "CHANGE", "WHY"
+        print_grouped(header, sorted(rows, key=lambda row: row.time), _line, show_all=show_all)
     else:
-        _print([*map(_row, entries), *(row for step in steps for row in _step_rows(step, query))], show_all)
+        print_text("No changes found.")
     print_notes(notes)
     return 0
 
@@ -74,19 +77,8 @@ def _start(since: str) -> datetime:
         ) from None
 
 
-def _print(rows: Sequence[Row], show_all: bool) -> None:
-    if not rows:
-        print_text("No changes found.")
-        return
-    rows = group(sorted(rows, key=lambda row: row.time), show_all=show_all)
-    print_table(
-        ("TIME (UTC)", "SERVICE", "NODE", "CHANGE", "WHY"),
-        [
-            (f"{datetime.fromtimestamp(r.time, UTC):%F %T}", r.service_names(), r.node_names(), *r.cells)
-            for r in rows
-        ],
-    )
-    print_hidden(rows)
+def _line(row: Row) -> Sequence[str]:
+    return f"{datetime.fromtimestamp(row.time, UTC):%F %T}", row.service_names(), row.node_names(), *row.cells
 
 
 def _row(entry: Entry) -> Row:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import click
 import msgspec
 
-from lbsync.util.phrases import join_first, printable
+from lbsync.util.phrases import gathered, join_first, printable
 
 T = TypeVar("T")
 _QUIET_FOR, _LINE_EVERY = 1.0, 5.0
@@ -82,9 +82,7 @@ def print_warnings(by_service: Mapping[str, Sequence[str]], *, show_all: bool) -
     """On stderr. Where there are many, one that several Services share is said once."""
     pairs = [(key, warning) for key, warnings in by_service.items() for warning in warnings]
     if is_long(pairs) and not show_all:
-        alike: dict[str, list[str]] = {}
-        for key, warning in pairs:
-            alike.setdefault(warning, []).append(key)
+        alike = gathered((warning, key) for key, warning in pairs)
         pairs = [(join_first(keys, 3), warning) for warning, keys in alike.items()]
     for keys, warning in pairs:
         note(f"Warning: {keys}: {warning}")

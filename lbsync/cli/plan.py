@@ -5,13 +5,10 @@ from typing import Any
 
 import click
 
-from lbsync.app.loading import Wanted, load
-from lbsync.app.loading.files import Files
 from lbsync.app.service_summary import ServiceSummary
 from lbsync.app.snapshot import Snapshot
-from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
-from lbsync.cli.choosing import find_services
-from lbsync.cli.grouping import Row, group, print_hidden
+from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand, loading
+from lbsync.cli.grouping import Row, print_grouped
 from lbsync.cli.output import (
     fold,
     is_long,
@@ -22,7 +19,6 @@ from lbsync.cli.output import (
     print_table,
     print_text,
     print_warnings,
-    progress,
 )
 from lbsync.cli.plan_compare import compare_with_upstream
 from lbsync.core.model.annotations import read_options
@@ -31,7 +27,7 @@ from lbsync.core.plan.comparison import is_compared
 from lbsync.settings.groups import Settings
 from lbsync.settings.table import COMPARE, PLAN
 from lbsync.util.errors import InputError
-from lbsync.util.phrases import join_first, plural
+from lbsync.util.phrases import gathered, join_first, plural
 
 Planned = tuple[ServiceSummary, dict[str, Any]]
 """With its JSON form."""
@@ -54,37 +50,30 @@ def plan(
     """
     if settings.exit_code and not (settings.provider or settings.compare):
         raise InputError("--exit-code needs --provider or --compare, since a diff is against one of those")
-    if settings.compare:
-        settings = settings.without_provider()
-
-    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
-        services = find_services(snapshot, keys, namespace) or [
+    with loading(settings.without_provider() if settings.compare else settings, files) as loader:
+        settings, snapshot = loader.settings, loader.snapshot
+        named = {each.key: each for each in (snapshot.service(key, namespace) for key in keys)}
+        services = list(named.values()) or [
             each
             for each in snapshot.services
             if namespace in (None, each.namespace) and _is_chosen(settings, each)
         ]
         if settings.compare or settings.rules.reads_endpoints:
             snapshot.require_endpoints([service for service in services if service.local])
-        return Wanted(services)
-
-    with progress() as show:
-        loaded = load(settings, Files(files, show) if files else None, choose, show)
-        settings, snapshot, summaries = loaded.settings, loaded.snapshot, loaded.summaries
-        services = [each.service for each in summaries]
-        results = [] if settings.compare else [_result(summary) for summary in summaries]
-    differs = any(map(_differs, results))
+        planned = [] if settings.compare else [(each, _result(each)) for each in loader.summaries(services)]
+    differs = any(_differs(result) for _, result in planned)
     if settings.compare:
         differs = compare_with_upstream(settings, settings.compare, snapshot, services, show_all=show_all)
     elif settings.as_json:
-        print_json({"services": results})
-    elif results:
-        _print(list(zip(summaries, results, strict=True)), show_all)
+        print_json({"services": [result for _, result in planned]})
+    elif planned:
+        _print(planned, show_all)
     if not services:
         _explain_none(settings, snapshot, namespace)
-    for each in services if keys and not settings.compare else ():
-        if not settings.scope.concerns(each, read_options(each.annotations)):
-            note(f"Note: lbsync does not look after {each.key}; this is what it would decide.")
-    print_notes(() if settings.compare and not loaded.controller.published else loaded.notes)
+    for summary, _ in planned if keys else ():
+        if not settings.scope.concerns(summary.service, summary.decision.options):
+            note(f"Note: lbsync does not look after {summary.service.key}; this is what it would decide.")
+    print_notes(() if settings.compare and not loader.published else loader.notes)
     return int(settings.exit_code and differs)
 
 
@@ -208,10 +197,10 @@ def _changes(key: str, result: dict[str, Any], show_all: bool) -> Iterator[Row]:
     for each in result.get("actions", ()):
         yield Row([key], [""], (each["action"], _WHY[each["action"]].format(**each)))
     for change in ("add", "remove"):
-        alike: dict[str, list[str]] = {}
-        for entry in result.get(change, ()):
-            why = f"{entry.reason} (held: {entry.hold})" if entry.hold else entry.reason
-            alike.setdefault(why, []).append(entry.node)
+        alike = gathered(
+            (f"{each.reason} (held: {each.hold})" if each.hold else each.reason, each.node)
+            for each in result.get(change, ())
+        )
         for why, nodes in alike.items():
             # A row for each of thousands of nodes would only be grouped again.
             parts = [nodes] if is_long(nodes) and not show_all else [[node] for node in nodes]
@@ -219,10 +208,10 @@ def _changes(key: str, result: dict[str, Any], show_all: bool) -> Iterator[Row]:
 
 
 def _print_changes(changes: Sequence[Row], show_all: bool) -> None:
-    rows = group(changes, show_all=show_all)
-    table = [(row.service_names(), row.cells[0], row.node_names(), row.cells[1]) for row in rows]
-    print_table(("SERVICE", "CHANGE", "NODE", "REASON"), table)
-    print_hidden(rows)
+    def line(row: Row) -> Sequence[str]:
+        return row.service_names(), row.cells[0], row.node_names(), row.cells[1]
+
+    print_grouped(("SERVICE", "CHANGE", "NODE", "REASON"), changes, line, show_all=show_all)
 
 
 command = SettingsCommand(

@@ -6,8 +6,8 @@ from typing import Any
 
 from lbsync.app.service_summary import ServiceSummary
 from lbsync.app.snapshot import Snapshot
-from lbsync.cli.grouping import Row, group, print_hidden
-from lbsync.cli.output import print_json, print_table, print_text, print_warnings
+from lbsync.cli.grouping import Row, print_grouped
+from lbsync.cli.output import print_json, print_text, print_warnings
 from lbsync.core.cluster.node_rules import Profile
 from lbsync.core.model.objects import Service
 from lbsync.core.plan.comparison import Disagreement, Dispute, TwoViews
@@ -58,8 +58,9 @@ def _print(found: dict[str, Disagreement], show_all: bool) -> None:
         for each in disagreement.disputes:
             rows.append(Row([key], [each.change.node], (each.describe("NODE"),)))
             alike[rows[-1].cells] = each
-    grouped = group(rows, show_all=show_all)
-    sentences = [(row.service_names(), alike[row.cells].describe(row.node_names())) for row in grouped]
-    print_table(("SERVICE", "DIFFERENCE"), sentences)
-    print_hidden(grouped)
+
+    def line(row: Row) -> tuple[str, str]:
+        return row.service_names(), alike[row.cells].describe(row.node_names())
+
+    print_grouped(("SERVICE", "DIFFERENCE"), rows, line, show_all=show_all)
     print()

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 
 import click
 
-from lbsync.app.loading import Wanted, load
-from lbsync.app.loading.files import SURVEYED, Files
+from lbsync.app.loading.files import SURVEYED
 from lbsync.app.snapshot import Snapshot
-from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand
+from lbsync.cli.base import ALL, FILES, NAMESPACE, READ_ONLY, SettingsCommand, loading
 from lbsync.cli.output import (
     fold,
     paint,
+    print_advice,
     print_folded,
     print_json,
     print_notes,
     print_table,
     print_text,
-    progress,
 )
 from lbsync.core.cluster.node_rules import Reason
 from lbsync.core.handover.services import is_balanced
@@ -26,7 +25,7 @@ from lbsync.diagnose.preflight import Forecast, Risk, forecast
 from lbsync.diagnose.survey import Surveyed
 from lbsync.settings.groups import Settings
 from lbsync.util.errors import InputError
-from lbsync.util.phrases import join_first, plural
+from lbsync.util.phrases import gathered, join_first, plural
 
 
 def preflight(
@@ -44,23 +43,17 @@ def preflight(
     """
     if not nodes and not selector:
         raise click.UsageError("Name the nodes to drain, or pick them with -l SELECTOR.")
-
-    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
+    with loading(settings, files, optional=SURVEYED) as loader:
+        snapshot = loader.snapshot
         drained = _chosen_nodes(snapshot, nodes, selector)
         if snapshot.from_files and not snapshot.services:
             raise snapshot.missing("no Services")
         services = list(filter(is_balanced, snapshot.services_in(namespace)))
         snapshot.require_endpoints(services)
-        losing = {each.service for each in snapshot.slices if any(e.node in drained for e in each.endpoints)}
+        losing = snapshot.served_from(drained)
         namespaces = {service.namespace for service in services if service.key in losing}
-        return Wanted(services, survey=Surveyed(namespaces=namespaces, drained=drained))
-
-    with progress() as show:
-        loaded = load(settings, Files(files, show, optional=SURVEYED) if files else None, choose, show)
-        drained = _chosen_nodes(loaded.snapshot, nodes, selector)
-        forecasts, unchecked = forecast(
-            loaded.cluster, [v.service for v in loaded.summaries], drained, loaded.survey
-        )
+        survey = loader.survey(services, Surveyed(namespaces=namespaces, drained=drained))
+        forecasts, unchecked = forecast(loader.cluster, services, drained, survey)
     at_risk = sum(each.risk is not Risk.NONE for each in forecasts)
     if settings.as_json:
         print_json(
@@ -69,9 +62,9 @@ def preflight(
     else:
         _print(forecasts, show_all)
         for sentence in unchecked:
-            print_text(f"Not checked: {sentence}")
+            print_advice(f"Not checked: {sentence}")
         print_text(_verdict(forecasts, join_first(sorted(drained)), all_checked=not unchecked))
-    print_notes(loaded.notes)
+    print_notes(loader.notes)
     return int(bool(at_risk))
 
 
@@ -120,23 +113,20 @@ def _print(forecasts: Sequence[Forecast], show_all: bool) -> None:
         stages = each.now, each.after_cordon, each.after_eviction
         backends = " > ".join(str(stage.backends) for stage in stages)
         endpoints = " > ".join(str(stage.working_endpoints) for stage in stages)
-        rows.append((f"{each.namespace}/{each.name}", each.policy, each.risk, backends, endpoints))
+        rows.append((each.key, each.policy, each.risk, backends, endpoints))
     if rows:
         print_table(("SERVICE", "POLICY", "RISK", "BACKENDS", "WORKING ENDPOINTS"), rows)
         print("(now > after the cordon > after eviction)")
     if folded:
         print_folded(f"{len(folded)} {'other ' if shown else ''}Services are not at risk")
     print()
-    alike: dict[tuple[Risk, str], list[str]] = {}
-    for each in shown:
-        if each.kept or each.handover or not _is_ordinary(each):
-            alike.setdefault((each.risk, each.message), []).append(f"{each.namespace}/{each.name}")
-    for (risk, message), keys in alike.items():
+    told = (each for each in shown if each.kept or each.handover or not _is_ordinary(each))
+    for (risk, message), keys in gathered(((each.risk, each.message), each.key) for each in told).items():
         if len(keys) == 1 and len(keys[0]) <= 100:
             click.echo(f"{keys[0]}: {paint(risk)}")
         else:
             print_text(f"{join_first(keys)}: {risk}")
-        print_text(message, "  ")
+        print_advice(message, "  ")
         print()
 
 

@@ -1,19 +1,18 @@
 """`lbsync status`."""
 
-import asyncio
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 
 import click
 from msgspec.structs import replace
 
-from lbsync.app.loading import Loader, Wanted, open_loader
-from lbsync.app.reported import is_reported_on
-from lbsync.app.snapshot import Snapshot
+from lbsync.app.loading import Loader
+from lbsync.app.service_summary import is_reported_on
 from lbsync.app.status_report import StatusReport, status_report
 from lbsync.cli.base import ALL, NAMESPACE, READ_ONLY, SettingsCommand, only
-from lbsync.cli.choosing import find_services
 from lbsync.cli.output import note, print_json, print_notes, progress
 from lbsync.cli.status_tables import print_report
 from lbsync.core.model.objects import Service
@@ -30,35 +29,32 @@ def status(settings: Settings, key: str | None, namespace: str | None, show_all:
     It names the members that fail their checks, and the removals and drains that wait. It
     exits with 1 if a Service is not well.
     """
+    show = partial(_show, settings, show_all=show_all, watching=watch)
+    redraws = sys.stdout.isatty() and not settings.as_json
+    with closing(Loader(settings)) as loader:
+        started = time.monotonic()
+        show(report := _look(loader, key, namespace))
+        shown: StatusReport | None = _timeless(report)
+        while watch:
+            # Each look lists the cluster, so a large one is asked less often.
+            loader.wait(max(settings.interval, (time.monotonic() - started) * _REST_FACTOR if shown else 0))
+            started = time.monotonic()
+            try:
+                report = _look(loader, key, namespace)
+            except (ApiError, InputError) as error:
+                note(f"Out of date, and trying again: {error}")
+                shown = None
+                continue
+            if redraws or _timeless(report) != shown:
+                show(report)
+                shown = _timeless(report)
+    return int(not all(each.is_well for each in report.services))
 
-    def choose(settings: Settings, snapshot: Snapshot) -> Wanted:
-        return Wanted(_chosen(settings, snapshot, key, namespace), every_balancer=True)
 
-    async def look(loader: Loader) -> StatusReport:
-        with progress() as show:
-            return status_report(await loader.load(choose, show))
-
-    async def run() -> int:
-        async with open_loader(settings) as loader:
-            started, report = time.monotonic(), await look(loader)
-            _show(settings, report, show_all=show_all, watching=watch)
-            up_to_date = True
-            while watch:
-                # Each look lists the cluster, so a large one is asked less often.
-                rest = (time.monotonic() - started) * _REST_FACTOR if up_to_date else 0
-                await asyncio.sleep(max(settings.interval, rest))
-                started, before = time.monotonic(), _timeless(report) if up_to_date else None
-                try:
-                    report, up_to_date = await look(loader), True
-                except (ApiError, InputError) as error:
-                    note(f"Out of date, and trying again: {error}")
-                    up_to_date = False
-                redraws = sys.stdout.isatty() and not settings.as_json
-                if up_to_date and (redraws or _timeless(report) != before):
-                    _show(settings, report, show_all=show_all, watching=True)
-            return int(not all(each.is_well for each in report.services))
-
-    return asyncio.run(run())
+def _look(loader: Loader, key: str | None, namespace: str | None) -> StatusReport:
+    with progress() as show:
+        loader.read(show)
+        return status_report(loader, loader.summaries(_chosen(loader, key, namespace), every_balancer=True))
 
 
 def _timeless(report: StatusReport) -> StatusReport:
@@ -67,18 +63,17 @@ def _timeless(report: StatusReport) -> StatusReport:
     return replace(report, services=services)
 
 
-def _chosen(
-    settings: Settings, snapshot: Snapshot, key: str | None, namespace: str | None
-) -> Sequence[Service]:
+def _chosen(loader: Loader, key: str | None, namespace: str | None) -> Sequence[Service]:
+    scope, snapshot = loader.settings.scope, loader.snapshot
+
     def is_shown(service: Service) -> bool:
-        return is_reported_on(service, settings.scope) or snapshot.has_handover(service)
+        return is_reported_on(service, scope) or snapshot.has_handover(service)
 
     if not key:
         return [each for each in snapshot.services if namespace in (None, each.namespace) and is_shown(each)]
-    [service] = find_services(snapshot, [key], namespace)
-    if not is_shown(service):
+    if not is_shown(service := snapshot.service(key, namespace)):
         raise InputError(
-            f"lbsync does not look after {service.key} as the class {settings.scope.class_name}; pass "
+            f"lbsync does not look after {service.key} as the class {scope.class_name}; pass "
             f"--load-balancer-class, or see what it would decide with: lbsync explain {service.key}"
         )
     return [service]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from lbsync.app.history.timeline import parse_time
 from lbsync.app.service_summary import Member
 from lbsync.app.status_report import ServiceStatus, StatusReport
-from lbsync.cli.grouping import NODE_ITSELF, Row, group, print_grouped
+from lbsync.cli.grouping import NODE_ITSELF, Row, print_grouped
 from lbsync.cli.output import fold, print_folded, print_table, print_text
 from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.model.objects import SYNCED
@@ -31,9 +31,8 @@ def print_report(report: StatusReport, class_name: str, *, show_all: bool) -> No
         print_grouped(("SERVICE", "NODE", "STATE", "WHY"), rows, show_all=show_all)
     if timed := [Row([each.key], [""], _times(each.handover)) for each in report.services if each.handover]:
         print()
-        grouped = group(timed, show_all=show_all)
         header = "WITH HANDOVER", "NOTICE TIME", "START TIME", "FROM"
-        print_table(header, [(row.service_names(), *row.cells) for row in grouped])
+        print_grouped(header, timed, lambda row: (row.service_names(), *row.cells), show_all=show_all)
     if members := [(each.key, member) for each in report.services for member in each.members or ()]:
         print()
         _print_members(members, show_all)

@@ -52,15 +52,8 @@ def verify_provider(
     )
     report = asyncio.run(work)
     if settings.as_json:
-        print_json(
-            {
-                "provider": provider,
-                "passed": report.passed,
-                "leftBehind": report.left_behind,
-                "steps": report.steps,
-                "warnings": report.warnings,
-            }
-        )
+        outcome = {"provider": provider, "passed": report.passed, "leftBehind": report.left_behind}
+        print_json(outcome | {"steps": report.steps, "warnings": report.warnings})
     else:
         rows = [(step.name, step.result, f"{step.seconds:.1f}s", step.message) for step in report.steps]
         print_table(("STEP", "RESULT", "TIME", "DETAILS"), rows)

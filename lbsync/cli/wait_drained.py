@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from lbsync.cli.base import SettingsCommand
-from lbsync.cli.output import note, print_json, print_text
+from lbsync.cli.output import note, print_advice, print_json, print_text
 from lbsync.settings.groups import Settings
 from lbsync.settings.table import CLUSTER, OUTPUT, PROVIDER, RULES, SCOPE, WAITING
 from lbsync.util.phrases import join_first, plural, printable
@@ -46,7 +46,7 @@ def wait_drained(settings: Settings, node: str) -> int:
         for each in result.blockers:
             print(f"\n{printable(each.service)}: {each.reason}")
             print_text(each.message, "  ")
-            print(f"  {printable(each.remedy)}")  # on one line, since it may hold a command to copy
+            print_advice(each.remedy, "  ")
     else:
         print(f"{node} is drained: it is in none of {plural(result.balancers, 'load balancer')}.")
     if result.of_other_classes:

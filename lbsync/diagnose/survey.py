@@ -13,6 +13,8 @@ from lbsync.core.model.annotations import read_options
 from lbsync.core.model.daemonsets import DaemonSet
 from lbsync.core.model.objects import Service
 
+FULL_DUMP = "kubectl get nodes,services,endpointslices,daemonsets -A -o json"
+
 
 class Surveyed(Struct, frozen=True, kw_only=True):
     """What a command needs, so that a large cluster is not listed whole."""

@@ -3,13 +3,13 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 from lbsync.settings.table import SETTINGS, Setting
 from lbsync.util.errors import InputError
 from lbsync.util.files import read_bytes, to_text
 from lbsync.util.malformed import Malformed
+from lbsync.util.phrases import did_you_mean
 from lbsync.util.yaml_reader import yaml_documents
 
 Texts = Mapping[str, Sequence[str]]
@@ -87,8 +87,7 @@ def _setting_named(key: str, path: str) -> Setting:
     if name not in SETTINGS and name.removesuffix("s") in SETTINGS:
         name = name.removesuffix("s")
     if name not in SETTINGS:
-        guess = "".join(f"; did you mean {close}?" for close in get_close_matches(name, SETTINGS, 1))
-        raise InputError(f"{path}: unknown setting {key[:80]!r}{guess}")
+        raise InputError(f"{path}: unknown setting {key[:80]!r}{did_you_mean(name, SETTINGS)}")
     return SETTINGS[name]
 
 

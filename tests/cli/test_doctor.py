@@ -265,11 +265,11 @@ def test_what_is_missing_from_the_input_is_neither_health_nor_an_error(doctor, r
     report = doctor(*CLUSTER)
     assert summary(report) == [("warning", "not-checked", "Cluster")]
     assert "daemonsets -A" in report["findings"][0]["fix"]
-    assert len(report["unchecked"]) == 2
+    assert run(CLUSTER)[1].out.count("kube-proxy") == 1
 
     report = doctor(*CLUSTER, PROXY, FLANNEL, service("local", "Local"))
     assert summary(report) == [("warning", "not-checked", "Cluster")]
-    assert "default/local" in report["unchecked"][0]
+    assert "default/local" in report["findings"][0]["message"]
 
     code, output = run([*CLUSTER, FLANNEL])
     assert code == 0

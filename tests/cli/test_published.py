@@ -10,7 +10,7 @@ from lbsync.app.published.pools import node_set
 from lbsync.app.service_summary import summary_of
 from lbsync.core.cluster.node_rules import Rules
 from lbsync.core.cluster.state import ClusterState
-from lbsync.core.model.objects import Node, Service
+from lbsync.core.model.objects import Endpoint, Node, Service, Slice
 from lbsync.core.model.target_set import TargetSet
 from lbsync.kube.resources.leases import Lease
 from lbsync.settings.groups import Settings
@@ -89,15 +89,27 @@ def test_no_provider_option_is_published_or_taken():
 
 
 def test_version_1_is_read_and_a_flag_overrides_it():
-    found = heard(given(max_shrink="2"), {"net": {KEY: VERSION_1}}, [lease("net")], NOW)
-    assert (str(found.settings.rules.floor), str(found.settings.rules.max_shrink)) == ("3", "2")
-    assert found.times.notice == 6 and not found.notes
+    settings, published, notes = heard(given(max_shrink="2"), {"net": {KEY: VERSION_1}}, [lease("net")], NOW)
+    assert (str(settings.rules.floor), str(settings.rules.max_shrink)) == ("3", "2")
+    assert published.balancer_times.notice == 6 and not notes
 
     nodes = [Node(name=name, ipv4=f"192.0.2.{n}") for n, name in enumerate("abcd")]
     web = Service(namespace="shop", name="web", type="LoadBalancer")
-    summary = summary_of(ClusterState(Rules()).load(nodes, [web], ()), web, found.current)
+    summary = summary_of(ClusterState(Rules()).load(nodes, [web], ()), web, published)
     assert (summary.member_nodes(), summary.held) == (["a", "b", "c"], {"c": "ShrinkLimit"})
     assert summary.health() == {"a": "healthy", "b": "unhealthy", "c": "healthy"}
+
+
+@pytest.mark.parametrize(("counts", "down"), [({}, True), ({"healthy": 1}, False), ({"unknown": 1}, False)])
+def test_a_pool_is_down_from_the_first_reading_in_which_every_member_fails(counts, down):
+    pool = PoolStatus(read_at=NOW, members=2, **counts)  # none has failed for long enough to be named
+    web = Service(namespace="shop", name="web", type="LoadBalancer")
+    piece = Slice(
+        key="shop/web-1", service=web.key, family="IPv4", endpoints=(Endpoint("a", "web-1", True, False),)
+    )
+    cluster = ClusterState(Rules()).load([Node(name="a", ipv4="192.0.2.1")], [web], [piece])
+    published = Published(version=1, written_at=NOW, pools={web.key: pool})
+    assert summary_of(cluster, web, published).none_healthy == down
 
 
 @pytest.mark.parametrize(
@@ -105,22 +117,29 @@ def test_version_1_is_read_and_a_flag_overrides_it():
     [
         ({}, [], "No controller has published"),
         ({"tenant": VERSION_1}, [lease("net")], "No controller has published"),
-        ({"a": VERSION_1, "b": VERSION_1}, [], "a, b each have a ConfigMap"),
-        ({"a": VERSION_1, "b": VERSION_1}, [lease("a"), lease("b")], "--leader-elect-namespace"),
-        ({"net": '{"version": 2, "pools": 1}'}, [], "format version 2"),
-        ({"net": "[" * 5000}, [], "cannot be read"),
-        ({"net": VERSION_1.replace('["3"]', '["many"]')}, [], "its min-backends"),
+        ({"tenant": VERSION_1}, [], "Anyone could have made .* in tenant"),
+        ({"a": VERSION_1, "b": VERSION_1}, [lease("a"), lease("b")], "a, b each have a ConfigMap"),
+        ({"net": '{"version": 2, "pools": 1}'}, [lease("net")], "format version 2"),
+        ({"net": "[" * 5000}, [lease("net")], "cannot be read"),
+        ({"net": VERSION_1.replace('["3"]', '["many"]')}, [lease("net")], "its min-backends"),
     ],
 )
 def test_what_cannot_be_trusted_is_not_used(texts, leases, said):
-    found = heard(given(), {namespace: {KEY: text} for namespace, text in texts.items()}, leases, NOW)
-    assert said in found.notes[0] and (found.published, found.settings.rules) == (None, Rules())
+    with pytest.raises(ValueError, match=said):
+        heard(given(), {namespace: {KEY: text} for namespace, text in texts.items()}, leases, NOW)
+
+
+@pytest.mark.parametrize(("own", "flags"), [("kube-system", {}), ("net", {"leader_elect_namespace": "net"})])
+def test_with_no_lease_only_the_namespace_that_the_user_names_counts(own, flags):
+    _, published, _ = heard(given(**flags), {own: {KEY: VERSION_1}, "a-tenant": {KEY: "{}"}}, [], NOW)
+    assert published.provider == "aws"
 
 
 def test_of_a_stale_one_only_the_settings_count():
-    found = heard(given(), {"a": {KEY: VERSION_1}, "b": {}}, [lease("a", NOW + 500), lease("b")], NOW + 500)
-    assert STALE_AFTER < 500 and "8m ago. It is stale" in found.notes[0]
-    assert (found.current, str(found.settings.rules.floor)) == (None, "3")
+    found, leases = {"a": {KEY: VERSION_1}, "b": {}}, [lease("a", NOW + 500), lease("b")]
+    settings, published, [note] = heard(given(), found, leases, NOW + 500)
+    assert STALE_AFTER < 500 and "8m ago. It is stale" in note
+    assert (published.pools, str(settings.rules.floor)) == ({}, "3")
 
 
 @pytest.mark.parametrize(("members", "names", "all_but"), [(2, 2, False), (498, 2, True), (250, None, None)])

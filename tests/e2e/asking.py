@@ -11,13 +11,14 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
+import click
 import msgspec
 
-from lbsync.cli import main
+from lbsync.cli import main, root
 from lbsync.core.handover.mark import Cause, Mark, Phase
 from lbsync.core.handover.names import HandoverNames
 from tests.lab.binaries import binary
-from tests.lab.command import without_progress
+from tests.lab.command import LBSYNC, without_progress
 from tests.lab.objects import CLASS
 from tests.lab.processes import isolated_env
 
@@ -65,10 +66,17 @@ def printed_commands(output):
     return re.findall(r"^ +(kubectl [^\n]*\\\n.*?}'|kubectl [^\n]*)", output, re.DOTALL | re.MULTILINE)
 
 
+def kubectl_examples():
+    """By command, the line of its --help that runs kubectl."""
+    helps = {name: command.get_help(click.Context(command)) for name, command in root.commands.items()}
+    lines = ((name, line.strip()) for name, text in helps.items() for line in text.splitlines())
+    return {name: line for name, line in lines if re.search(r"^kubectl .* lbsync |\| kubectl ", line)}
+
+
 async def paste(command, kubeconfig):
     """Into a shell, with the real kubectl. Returns what it printed."""
     environment = isolated_env() | {
-        "PATH": f"{binary('kubectl').parent}:{os.defpath}",
+        "PATH": f"{binary('kubectl').parent}:{Path(LBSYNC).parent}:{os.defpath}",
         "KUBECONFIG": str(kubeconfig),
     }
     options = {"env": environment, "capture_output": True, "text": True, "cwd": Path(kubeconfig).parent}

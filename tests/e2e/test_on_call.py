@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -101,17 +102,26 @@ async def test_an_incident(site, cluster, hook):
     await cluster.label("d", {EXCLUDE: "true"})
     await told(cluster, "web", "BackendsChanged", 6)
     await told(cluster, "d", "StandingChanged", 1)
-    of_b = await site.ask("history", "--node=b", "--since=30m", "-o", "json")
+
+    async def history_of_b():
+        """Each Service's Events are written in their own time."""
+        found = await site.ask("history", "--node=b", "--since=30m", "-o", "json")
+        logged = await site.ask("history", "--node=b", "--log", controller.log, "-o", "json")
+        assert all(story(logged, key) == story(found, key) for key in ("default/web", "default/local"))
+        assert story(found, "default/local")[-1] == ("hold", "b", "LocalRemovalDelay")
+        assert [each["reason"] for each in found.json()["standing"]][-3:] == [
+            "Cordoned",
+            "Eligible",
+            "Cordoned",
+        ]
+        return found
+
+    of_b = await eventually(history_of_b)
     assert story(of_b) == [("add", "b", "Eligible"), ("remove", "b", "Cordoned")] * 2
-    assert story(of_b, "default/local")[-1] == ("hold", "b", "LocalRemovalDelay")
-    assert [each["reason"] for each in of_b.json()["standing"]][-3:] == ["Cordoned", "Eligible", "Cordoned"]
     for source in ((), ("--log", controller.log)):
         table = await site.ask("history", "--service=default/web", *source)
         assert "taint example.com/leaving" in table.text and f"{EXCLUDE}=true" in table.text
         assert ("Events expire" in table.err) == (not source)
-    logged = await site.ask("history", "--node=b", "--log", controller.log, "-o", "json")
-    assert story(logged) == story(of_b)
-    assert story(logged, "default/local") == story(of_b, "default/local")
 
     # What is in the load balancer? The reader has no provider, and yet agrees with it.
     await published(
@@ -262,6 +272,18 @@ async def test_a_node_that_a_handover_has_taken_out_is_no_backend(cluster):
     await cluster.create(*nodes("ab"), service("web", "Local"), endpoint_slice("web", "a", "b"))
     await held_pod(cluster, "web-1-0", Phase.DRAIN, drains=("web",))
     assert "a no Handover" in (await command_as(cluster.kubeconfig)("explain", "default/web")).text
+
+
+async def test_a_config_map_with_no_lease_is_believed_only_where_the_user_says(cluster):
+    pools = {"default/web": {"readAt": int(time.time()), "members": 1, "healthy": 1}}
+    data = {"status.json": json.dumps({"version": 1, "writtenAt": int(time.time()) + 3600, "pools": pools})}
+    forged = {"kind": "ConfigMap", "metadata": {"name": StoredNames(CLASS).lease}, "data": data}
+    await cluster.create(*nodes("a"), service("web"), forged)
+    ask = command_as(cluster.kubeconfig)
+    wary = await ask("status", "-o", "json", code=1)
+    assert wary.json()["services"][0]["healthy"] is None and "Anyone could have made" in wary.err
+    told_so = await ask("status", "-o", "json", "--leader-elect-namespace=default", code=1)
+    assert told_so.json()["services"][0]["healthy"] is True
 
 
 async def test_a_command_runs_the_credential_plugin_once(cluster, tmp_path):

@@ -1,13 +1,14 @@
 """Every kubectl command that lbsync prints, pasted into a shell with the real kubectl."""
 
+import json
 import re
 import time
 
 import pytest
 
 from tests.diagnose.workloads import hooked, web, workload
-from tests.e2e.asking import held_pod, in_this_process, paste, printed_commands
-from tests.lab.objects import EXCLUDE, endpoint_slice, nodes
+from tests.e2e.asking import held_pod, in_this_process, kubectl_examples, paste, printed_commands
+from tests.lab.objects import EXCLUDE, endpoint_slice, node, nodes, service
 from tests.lab.versions import needs_1_30
 
 
@@ -49,8 +50,8 @@ async def test_the_patch_adds_the_hooks_and_ends_the_finding(cluster, ask, follo
 
 
 async def test_the_ways_out_of_a_pool_and_back(cluster, ask, follow):
-    async def is_a_backend(node):
-        return "default/web unknown Eligible" in " ".join((await ask("explain", f"node/{node}")).split())
+    async def is_a_backend(name):
+        return "default/web unknown Eligible" in " ".join((await ask("explain", f"node/{name}")).split())
 
     others = *nodes("b", cordoned=True), *nodes("c"), *nodes("d", labels={EXCLUDE: "false"})
     await cluster.create(*nodes("a", cordoned=True), *others, web(), endpoint_slice("web", "a", "c", "d"))
@@ -68,6 +69,38 @@ async def test_the_ways_out_of_a_pool_and_back(cluster, ask, follow):
 
     await follow(await ask("doctor"), "label nodes")
     assert EXCLUDE not in (await cluster.get("Node", "d"))["metadata"].get("labels", {})
+
+
+async def test_the_ways_to_let_a_node_go(cluster, ask, follow, hook):
+    hook.add_pool("pool", "192.0.2.1")
+    attached = service("web", "Local", type="NodePort", annotations={"lbsync.io/attach": "pool"})
+    await cluster.create(*nodes("ab"), attached, endpoint_slice("web", "a", "b"))
+    await follow(await ask("wait-drained", "a", "--timeout=0s", *hook.flags), "cordon")
+    assert (await cluster.get("Node", "a"))["spec"]["unschedulable"]
+    await follow(await ask("wait-drained", "a", "--timeout=0s", *hook.flags), "label")
+    assert "The rules let it go" in await ask("wait-drained", "a", "--timeout=0s", *hook.flags)
+
+
+async def test_the_examples_in_the_help(cluster, ask, tmp_path):
+    async def try_out(command):
+        return await paste(f"{command} --dry-run=server", cluster.kubeconfig)
+
+    examples = kubectl_examples()
+    del examples["history"]  # it needs lbsync's pods, so the chart's scenario in tests/traffic runs it
+    assert "serviceaccount/lbsync-" in await try_out(examples.pop("account"))
+
+    here = "--url=https://127.0.0.1:10271", f"--handover-secrets={tmp_path / 'secrets'}"
+    set_up = re.sub(r"--url .*(?= \|)", " ".join(here), examples.pop("handover-setup"))
+    assert "validatingwebhookconfiguration" in await try_out(set_up)
+    [opt_in] = re.findall(r"kubectl label .*", await ask("handover-setup", *here))
+    labelled = json.loads(await try_out(f"{opt_in.replace('NAME', 'default')} -o json"))
+    assert labelled["metadata"]["labels"]["lbsync.io/handover"] == "enabled"
+
+    await cluster.create(node("node-7", "192.0.2.7"))
+    (config := tmp_path / "lbsync.yaml").write_text("provider: mock")
+    drain = examples.pop("wait-drained").replace(config.name, str(config))
+    assert "node-7 is drained" in await paste(drain, cluster.kubeconfig)
+    assert not examples
 
 
 async def test_the_ways_out_of_a_stuck_drain(cluster, ask, follow):
@@ -103,8 +136,7 @@ async def test_the_dumps_that_it_asks_for_are_enough(cluster, ask, follow, tmp_p
     [dump] = re.findall(r"(kubectl .*) > ", await ask("preflight", "a", "-f", f"{tmp_path}/empty.json"))
     (tmp_path / "empty.json").write_text(await paste(dump, cluster.kubeconfig))
     flags = "preflight", "a", "-f", str(tmp_path)
-    [more] = re.findall(r"kubectl get .*? json", " ".join((await ask(*flags)).split()))
-    (tmp_path / "more.json").write_text(await paste(more, cluster.kubeconfig))
+    (tmp_path / "more.json").write_text(await follow(await ask(*flags), "get"))
     assert "have no preStop hook" in " ".join((await ask(*flags)).split())
 
     (tmp_path / "more.json").unlink()

@@ -69,7 +69,7 @@ class Site:
             front = f"{BRIDGE}:{free_port()}"
             await self.stack.enter_async_context(in_front_of(front, webhooks))
         if self.variant.handover or not self.variant.fixed:
-            flags = [*flags, *await self.set_up_handover(front, hold_nodes), f"--leader-elect={replicas > 1}"]
+            flags = [*await self.set_up_handover(front, hold_nodes), f"--leader-elect={replicas > 1}", *flags]
             await asyncio.gather(*(self.start_lbsync(balancer, *flags, webhook=each) for each in webhooks))
             self.restart_lbsync = partial(self.start_lbsync, balancer, *flags, webhook=webhooks[0])
             await self.handover_works(hold_nodes)

@@ -45,14 +45,10 @@ async def read_events(access: Access, query: Query) -> Timeline:
         timeline.notes.append(f"{plural(unreadable, 'Event')} could not be read.")
     if not query.since or query.since < datetime.now(UTC) - _USUAL_LIFETIME - timedelta(minutes=1):
         oldest = min((event.time for event in events), default=None)
+        left = f"the oldest of lbsync's is from {oldest}" if oldest else "none of lbsync's is left"
         timeline.notes.append(
-            "Events expire, by default after an hour, "
-            + (
-                f"and the oldest of lbsync's is from {oldest}. "
-                if oldest
-                else "and none of lbsync's is left. "
-            )
-            + "For anything earlier, give the controller's saved log with --log FILE."
+            f"Events expire, by default after an hour, and {left}. "
+            "For anything earlier, give the controller's saved log with --log FILE."
         )
     return timeline
 

@@ -36,14 +36,6 @@ class Query(Struct, frozen=True, kw_only=True):
             return bool(self.node) or not (self.service or self.namespace)
         return self.service in ("", service) and self.namespace in ("", service.partition("/")[0])
 
-    def covers_step(self, step: HandoverStep) -> bool:
-        return (
-            (self.since is None or step.time >= self.since)
-            and self.node in ("", step.node)
-            and self.namespace in ("", step.namespace)
-            and self.service in ("", *step.services)
-        )
-
 
 class Timeline:
     """An entry that is given twice, as by overlapping logs, counts once."""
@@ -60,7 +52,9 @@ class Timeline:
         self._entries[entry] = None
 
     def add_step(self, step: HandoverStep) -> None:
-        if self.query.covers_step(step):
+        query = self.query
+        services = step.services or [f"{step.namespace}/"]  # release 0.2 logged none
+        if query.node in ("", step.node) and any(query.covers(key, step.time) for key in services):
             self._steps[step] = None
 
     def mark_cut(self, service: str, time: datetime) -> None:

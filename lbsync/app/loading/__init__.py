@@ -1,130 +1,134 @@
 """Everything that a command reads: from files or from the API server, and from the provider if one is named.
 
-A command calls `load`, which uses one event loop and one connection. It chooses what it needs once it has
-seen the Services, so that a large cluster is not listed whole.
+A command reads the Nodes, Services and slices first. Then it asks for what it needs of the Services that it
+has chosen, so that a large cluster is not listed whole.
 """
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from lbsync.app.loading.controller import Controller
 from lbsync.app.loading.files import Files
-from lbsync.app.service_summary import ServiceSummary, summary_of
+from lbsync.app.service_summary import ServiceSummary, is_reported_on, summary_of
 from lbsync.app.snapshot import Progress, Snapshot
-from lbsync.core.cluster.state import ClusterState
 from lbsync.core.model.objects import Service
+from lbsync.diagnose.handover import Outlook
 from lbsync.diagnose.survey import Namespace, Survey, Surveyed
 from lbsync.settings.groups import Settings
 
 if TYPE_CHECKING:  # the client and the engine are slow to import, and files alone need neither
-    from lbsync.app.loading.cluster import LiveCluster
     from lbsync.app.loading.provider import ProviderSession
-    from lbsync.engine.handover.inventory import Inventory
-
-
-class Wanted(Struct, frozen=True):
-    services: Sequence[Service]
-    every_balancer: bool = False
-    """Also read the frozen ones, and go on past one that the provider cannot read."""
-    survey: Surveyed | None = None
-
-
-Choose = Callable[[Settings, Snapshot], Wanted]
-
-
-class Loaded(Struct, frozen=True):
-    settings: Settings
-    """The command's own, and the controller's where it was given none."""
-    snapshot: Snapshot
-    controller: Controller
-    cluster: ClusterState
-    summaries: list[ServiceSummary]
-    handovers: "Inventory | None"
-    survey: Survey
-    notes: list[str]
-    """What could not be read, each as a sentence."""
+    from lbsync.app.published.document import Published
+    from lbsync.engine.handover.inventory import InHandover, Inventory
+    from lbsync.kube.client import Connection
+    from lbsync.kube.resources.leases import Lease
 
 
 class Loader:
-    """Each `load` reads everything anew, but keeps the connection and the provider open."""
+    """One event loop, one connection and one provider, which stay open until `close`."""
 
-    def __init__(self, settings: Settings, source: "Files | LiveCluster", stack: AsyncExitStack) -> None:
-        self._given = settings
-        self._source = source
-        self._stack = stack
+    def __init__(self, settings: Settings, files: Files | None = None) -> None:
+        self.settings = self._given = settings
+        """After `read`, with the controller's where the command was given none."""
+        self.leases: Sequence[Lease] | None = None
+        self.published: Published | None = None
+        self.handovers: Inventory | None = None
+        """Each of these three is None if it could not be read."""
+        self.held: list[InHandover] = []
+        self.notes: list[str] = []
+        """What could not be read, each as a sentence."""
+        self._files = files
+        self._connection: Connection | None = None
         self._session: ProviderSession | None = None
+        self._runner, self._stack = asyncio.Runner(), AsyncExitStack()
 
-    async def load(self, choose: Choose, progress: Progress) -> Loaded:
-        source, notes = self._source, list[str]()
-        if isinstance(source, Files):
-            controller, snapshot, handovers = Controller(self._given), source.snapshot, None
-        else:
-            controller = await source.controller(self._given)
-            snapshot = await source.snapshot(controller.settings, progress)
-            notes += controller.notes
-            handovers = await source.handovers(controller, snapshot, notes)
-        settings = controller.settings
-        wanted = choose(settings, snapshot)
+    def close(self) -> None:
+        with self._runner:
+            self._runner.run(self._stack.aclose())
 
-        session = await self._provider(settings, snapshot) if settings.provider else None
-        cluster = session.read.cluster if session else _cluster_of(settings, snapshot)
-        cluster.load((), [each for each in wanted.services if each.key not in cluster.followed], ())
-        if handovers:
-            handovers.apply(cluster)
-        read = await session.summaries(wanted.services, wanted.every_balancer, progress) if session else {}
-        summaries = [read.get(s.key) or summary_of(cluster, s, controller.current) for s in wanted.services]
+    def read(self, progress: Progress) -> None:
+        """Forgets what it has read before."""
+        self._progress = progress
+        self.snapshot = self._files.snapshot if self._files else self._runner.run(self._read_cluster())
 
-        survey = Survey(
-            scope=settings.scope,
-            timing=settings.handover.timing,
-            now=time.time(),
-            services=snapshot.services,
-            own_times=session.times if session else controller.times,
-            sentinels=handovers.sentinels if handovers and settings.handover.hold_nodes else None,
+    def wait(self, seconds: float) -> None:
+        """The event loop runs meanwhile, so that it notices a connection that the server closes."""
+        self._runner.run(asyncio.sleep(seconds))
+
+    def summaries(self, services: Sequence[Service], *, every_balancer: bool = False) -> list[ServiceSummary]:
+        """With `every_balancer`, the provider is asked about frozen ones too, and a failure is no error."""
+        return self._runner.run(self._summaries(services, every_balancer))
+
+    def survey(self, services: Sequence[Service], wanted: Surveyed) -> Survey:
+        summaries = self.summaries(services)
+        survey = replace(
+            self._bare_survey(),
             members={each.service.key: each.decision.members for each in summaries if each.pool},
             failing={each.service.key: each.failing for each in summaries},
             none_healthy={each.service.key for each in summaries if each.none_healthy},
+            namespaces={name: Namespace() for name in wanted.namespaces},
         )
-        if wanted.survey:
-            survey.namespaces = {name: Namespace() for name in wanted.survey.namespaces}
-            await source.fill(survey, wanted.survey, progress)
-        return Loaded(settings, snapshot, controller, cluster, summaries, handovers, survey, notes)
+        if self._files:
+            self._files.fill(survey, wanted)
+        elif self._connection:
+            from lbsync.app.loading.survey import Surveyor
 
-    async def _provider(self, settings: Settings, snapshot: Snapshot) -> "ProviderSession":
+            self._runner.run(Surveyor(self._connection, survey, wanted, self._progress).read())
+        return survey
+
+    async def _read_cluster(self) -> Snapshot:
+        from lbsync.app.loading.cluster import read_handovers, read_snapshot
+        from lbsync.app.loading.controller import find_controller
+        from lbsync.kube.client import ApiReader, connect
+
+        if self._connection is None:
+            self._connection = await self._stack.enter_async_context(connect(self._given.access))
+        api = ApiReader(self._connection)
+        controller = await find_controller(api, self._given)
+        self.settings, self.leases, self.published, self.notes = controller
+        snapshot = await read_snapshot(api, self.settings, self._progress)
+        self.handovers = await read_handovers(api, controller, snapshot)
+        self.held = self.handovers.held() if self.handovers else []
+        return snapshot
+
+    async def _summaries(self, services: Sequence[Service], every_balancer: bool) -> list[ServiceSummary]:
+        settings, snapshot = self.settings, self.snapshot
+        session = await self._provider() if settings.provider else None
+        cluster = self.cluster = session.read.cluster if session else snapshot.state(settings.rules)
+        cluster.load((), [each for each in services if each.key not in cluster.followed], ())
+        if self.handovers:
+            self.handovers.apply(cluster)
+        read = await session.summaries(services, every_balancer, self._progress) if session else {}
+        outlook = Outlook(cluster, self._bare_survey())
+        return [
+            replace(
+                read.get(each.key) or summary_of(cluster, each, self.published),
+                ours=is_reported_on(each, settings.scope),
+                times=outlook.times(each) if snapshot.has_handover(each) else None,
+            )
+            for each in services
+        ]
+
+    def _bare_survey(self) -> Survey:
+        settings, told = self.settings, self._session or self.published
+        return Survey(
+            scope=settings.scope,
+            timing=settings.handover.timing,
+            now=time.time(),
+            services=self.snapshot.services,
+            own_times=told.balancer_times if told else None,
+            sentinels=self.handovers.sentinels if self.handovers and settings.handover.hold_nodes else None,
+        )
+
+    async def _provider(self) -> "ProviderSession":
         from lbsync.app.loading.provider import open_session
 
         if self._session:
-            self._session.start_over(snapshot)
+            self._session.start_over(self.snapshot)
         else:
-            self._session = await self._stack.enter_async_context(open_session(settings, snapshot))
+            self._session = await self._stack.enter_async_context(open_session(self.settings, self.snapshot))
         return self._session
-
-
-@asynccontextmanager
-async def open_loader(settings: Settings, files: Files | None = None) -> AsyncIterator[Loader]:
-    async with AsyncExitStack() as stack:
-        if files:
-            yield Loader(settings, files, stack)
-        else:
-            from lbsync.app.loading.cluster import open_cluster
-
-            yield Loader(settings, await stack.enter_async_context(open_cluster(settings.access)), stack)
-
-
-def load(settings: Settings, files: Files | None, choose: Choose, progress: Progress) -> Loaded:
-    """The files are read before the event loop starts, so that Ctrl-C ends a read of standard input."""
-
-    async def once() -> Loaded:
-        async with open_loader(settings, files) as loader:
-            return await loader.load(choose, progress)
-
-    return asyncio.run(once())
-
-
-def _cluster_of(settings: Settings, snapshot: Snapshot) -> ClusterState:
-    return ClusterState(settings.rules, clock=time.time).load(snapshot.nodes, (), snapshot.slices)

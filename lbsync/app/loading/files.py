@@ -38,7 +38,7 @@ class Files:
         if not self.snapshot.nodes:
             raise self.snapshot.missing("no Nodes")
 
-    async def fill(self, survey: Survey, wanted: Surveyed, progress: Progress) -> None:
+    def fill(self, survey: Survey, wanted: Surveyed) -> None:
         found, namespaces = self._dump.found, survey.namespaces
         survey.daemon_sets = list(found[DAEMON_SETS].values())
         survey.sentinels = (

@@ -11,7 +11,6 @@ from lbsync.app.service_summary import ServiceSummary, summary_of, summary_of_pl
 from lbsync.app.snapshot import Progress, Snapshot
 from lbsync.core.decide.spec import spec_for
 from lbsync.core.handover.balancers import BalancerTimes
-from lbsync.core.model.annotations import read_options
 from lbsync.core.model.objects import Service
 from lbsync.core.plan.plan import TargetPlan
 from lbsync.engine.gateway.rate_limit import Priority
@@ -36,7 +35,7 @@ class ProviderSession:
         self.read = new_read_side()
 
     @property
-    def times(self) -> BalancerTimes:
+    def balancer_times(self) -> BalancerTimes:
         return provider_times(self.read.provider.capabilities, standby_sync=False)
 
     def start_over(self, snapshot: Snapshot) -> None:
@@ -57,26 +56,23 @@ class ProviderSession:
     ) -> dict[str, ServiceSummary]:
         """By Service, for those that this instance looks after."""
 
-        async def summary(state: ServiceState) -> ServiceSummary:
-            service, cluster = state.service, self.read.cluster
-            evaluation = await (self._inspect if every_balancer else self._evaluate)(state)
-            return summary_of_plan(cluster, service, evaluation.plan, evaluation.decision)
-
         async def one(state: ServiceState) -> ServiceSummary:
+            service, cluster = state.service, self.read.cluster
             try:
-                return await patiently(lambda: summary(state))
+                evaluation = await patiently(lambda: self._evaluate(state, frozen_too=every_balancer))
             except ProviderError as error:
                 if every_balancer:
-                    return replace(summary_of(self.read.cluster, state.service, None), failure=str(error))
-                error.args = (f"{state.service.key}: {error}",)
+                    return replace(summary_of(cluster, service, None), failure=str(error))
+                error.args = (f"{service.key}: {error}",)
                 raise
+            return summary_of_plan(cluster, service, evaluation.plan, evaluation.decision)
 
         known = self.read.store.by_key
         states = [known[service.key] for service in services if service.key in known]
         return {each.service.key: each for each in await self.each(states, one, progress)}
 
     async def each(
-        self, items: Iterable[T], work: Callable[[T], Awaitable[R]], progress: Progress
+        self, items: Iterable[T], work: Callable[[T], Awaitable[R]], progress: Progress = lambda _: None
     ) -> list[R]:
         slots = asyncio.Semaphore(self.read.options.concurrency)
         done = 0
@@ -97,20 +93,15 @@ class ProviderSession:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _evaluate(self, state: ServiceState) -> Evaluation:
-        return await evaluate(state, self.read, Priority.BACKGROUND, explained=None)
-
-    async def _inspect(self, state: ServiceState) -> Evaluation:
-        """Reads a frozen load balancer too, which an evaluation leaves alone."""
+    async def _evaluate(self, state: ServiceState, *, frozen_too: bool) -> Evaluation:
+        """An evaluation by itself does not read a frozen load balancer."""
         read, service = self.read, state.service
-        evaluation = await self._evaluate(state)
-        pool = (
-            read_options(service.annotations).attach
-            if read.scope.names.attached in service.finalizers
-            else None
-        )
+        evaluation = await evaluate(state, read, Priority.BACKGROUND, explained=None)
+        if evaluation.plan.intent.spec or not frozen_too:
+            return evaluation
+        pool = state.seen.options.attach if read.scope.names.attached in service.finalizers else None
         allowed = pool and not read.scope.refusal(service.namespace, read.provider.pools(pool))
-        if evaluation.plan.intent.spec or not (allowed or read.scope.names.owned in service.finalizers):
+        if not (allowed or read.scope.names.owned in service.finalizers):
             return evaluation
         spec = spec_for(read.scope, service, pool if allowed else None, read.provider.capabilities)
         observed = await read.observer.read(spec, Priority.BACKGROUND)

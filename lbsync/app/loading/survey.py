@@ -10,7 +10,7 @@ from lbsync.core.handover.names import HandoverNames
 from lbsync.core.handover.services import ServiceView, is_balanced
 from lbsync.diagnose.survey import Namespace, Survey, Surveyed, owner_of
 from lbsync.kube.access import ApiError
-from lbsync.kube.client import ApiReader, ApiWriter
+from lbsync.kube.client import ApiReader, ApiWriter, Connection
 from lbsync.kube.handover_probe import webhook_problem
 from lbsync.kube.listing import get_one, list_all
 from lbsync.kube.resources.daemonsets import DAEMON_SETS
@@ -25,33 +25,32 @@ _AT_ONCE = 8
 class Surveyor:
     """Fills in `survey`, for the namespaces that it has already."""
 
-    def __init__(self, api: ApiReader, writer: ApiWriter, survey: Survey, wanted: Surveyed) -> None:
-        self._api = api
-        self._writer = writer
+    def __init__(self, connection: Connection, survey: Survey, wanted: Surveyed, progress: Progress) -> None:
+        self._api = ApiReader(connection)
+        self._writer = ApiWriter(connection, None)
+        self._progress = progress
         self._survey = survey
         self._wanted = wanted
         self._mark = HandoverNames(survey.scope.class_name).mark
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._failures: dict[tuple[str, str], set[str]] = {}
 
-    async def read(self, progress: Progress) -> None:
+    async def read(self) -> None:
         survey = self._survey
         with self._noting("DaemonSets"):
             survey.daemon_sets, _ = await list_all(self._api, DAEMON_SETS)
-        await asyncio.gather(*(self._read_namespace(*pair, progress) for pair in survey.namespaces.items()))
+        await asyncio.gather(*(self._read_namespace(*pair) for pair in survey.namespaces.items()))
         for name in self._wanted.also_probed:
             survey.namespaces.setdefault(name, Namespace()).opted_in = True
-        await asyncio.gather(
-            *(self._probe(name, n, progress) for name, n in survey.namespaces.items() if n.opted_in)
-        )
+        await asyncio.gather(*(self._probe(name, n) for name, n in survey.namespaces.items() if n.opted_in))
         for (what, why), names in sorted(self._failures.items()):
             where = f" in {join_first(sorted(names))}" if all(names) else ""
             survey.unchecked.append(f"{what}{where}: {why}.")
 
-    async def _read_namespace(self, name: str, namespace: Namespace, progress: Progress) -> None:
+    async def _read_namespace(self, name: str, namespace: Namespace) -> None:
         api = self._api
         async with self._slots:
-            progress(f"Reading the namespace {name}")
+            self._progress(f"Reading the namespace {name}")
             with self._noting("Handover's label", name):
                 namespace.opted_in = await get_one(api, OPT_INS, name)
             for kind in WORKLOAD_KINDS:
@@ -68,9 +67,9 @@ class Surveyor:
                     if await get_one(api, shared_claims_in(name), claim):
                         namespace.shared_claims.add(claim)
 
-    async def _probe(self, name: str, namespace: Namespace, progress: Progress) -> None:
+    async def _probe(self, name: str, namespace: Namespace) -> None:
         async with self._slots:
-            progress(f"Probing handover in {name}")
+            self._progress(f"Probing handover in {name}")
             namespace.opted_in = None
             with self._noting("Whether handover works", name):
                 namespace.webhook_problem = await webhook_problem(self._writer, name)
@@ -85,16 +84,10 @@ class Surveyor:
 
     def _samples(self, name: str, namespace: Namespace) -> list[Pod]:
         """One working pod of each controller that is behind a load balancer."""
-        services = [
-            ServiceView(service=s) for s in self._survey.services if s.namespace == name and is_balanced(s)
-        ]
-        drained = self._wanted.drained
-        pods = (
-            pod for pod in namespace.pods.values() if pod.working and (drained is None or pod.node in drained)
-        )
-        return list(
-            {owner_of(pod): pod for pod in pods if any(each.selects(pod) for each in services)}.values()
-        )
+        ours = (each for each in self._survey.services if each.namespace == name and is_balanced(each))
+        views, drained = [ServiceView(service=each) for each in ours], self._wanted.drained
+        pods = (p for p in namespace.pods.values() if p.working and (drained is None or p.node in drained))
+        return list({owner_of(pod): pod for pod in pods if any(v.selects(pod) for v in views)}.values())
 
     @contextmanager
     def _noting(self, what: str, namespace: str = "", if_forbidden: str = "") -> Iterator[None]:

@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from lbsync.core.handover.balancers import BalancerTimes
+
 VERSION = 1
 KEY = "status.json"
 MOST_BYTES = 240 << 10
@@ -57,6 +59,13 @@ class Published(Part, frozen=True, kw_only=True):
     node_sets: tuple[NodeSet, ...] = ()
     left_out: int = 0
     """The Services for which there was no room."""
+
+    @property
+    def balancer_times(self) -> BalancerTimes | None:
+        if not set(TIMES) <= self.times.keys():
+            return None
+        start, notice, stop = (self.times[name] for name in TIMES)
+        return BalancerTimes(start=start, notice=notice, stop=stop, source="the provider")
 
     def nodes_of(self, pool: PoolStatus) -> NodeSet | None:
         place = pool.node_set

@@ -8,13 +8,13 @@ from typing import NoReturn
 import structlog
 from msgspec.structs import replace
 
-from lbsync.app.published.config_map import write_config_map
-from lbsync.app.published.document import HEARTBEAT, TIMES, VERSION, NodeSet, Published, encode
+from lbsync.app.published.document import HEARTBEAT, KEY, TIMES, VERSION, NodeSet, Published, encode
 from lbsync.app.published.pools import node_set, pool_status
 from lbsync.engine.wiring import Engine
 from lbsync.kube.access import ApiError
 from lbsync.kube.client import ApiWriter
 from lbsync.kube.lease import own_namespace
+from lbsync.kube.resources.config_maps import config_maps_in
 from lbsync.settings.groups import Settings
 
 log = structlog.get_logger()
@@ -34,7 +34,7 @@ async def publish(api: ApiWriter, settings: Settings, engine: Engine | None) -> 
         if (content := _timeless(document)) != written or clock() >= written_at + HEARTBEAT:
             size = len(encoded := encode(document))
             try:
-                await write_config_map(api, namespace, name, encoded)
+                await _write(api, namespace, name, encoded)
                 written, written_at, problem = content, clock(), ""
             except ApiError as error:  # the load balancers do not depend on it
                 if str(error) != problem:
@@ -73,6 +73,14 @@ async def describe(settings: Settings, engine: Engine | None) -> Published:
     return replace(
         document, provider=settings.provider or "", times=times, pools=pools, node_sets=tuple(places)
     )
+
+
+async def _write(api: ApiWriter, namespace: str, name: str, document: bytes) -> None:
+    """By server-side apply, since RBAC can limit that kind of `create` to one name."""
+    metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "lbsync"}}
+    body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: document.decode()}}
+    path = f"{config_maps_in(namespace).path}/{name}?fieldManager=lbsync&force=true"
+    await api.send("PATCH", path, "patch configmaps", body, "application/apply-patch+yaml")
 
 
 def _timeless(document: Published) -> Published:

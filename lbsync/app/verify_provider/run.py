@@ -8,13 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lbsync.app.loading.cluster import open_cluster
+from lbsync.app.loading.cluster import read_snapshot
 from lbsync.app.snapshot import Snapshot
-from lbsync.app.verify_provider.calls import Calls
 from lbsync.app.verify_provider.scratch import CLASS, TrialOptions, design
-from lbsync.app.verify_provider.trial import Report, Steps, Trial, clean_up
+from lbsync.app.verify_provider.steps import Report, Steps
+from lbsync.app.verify_provider.trial import Trial, clean_up
 from lbsync.engine.report.metrics import Metrics
 from lbsync.engine.services.read_side import ReadSide
+from lbsync.kube.client import ApiReader, connect
 from lbsync.provider import load_provider
 from lbsync.settings.groups import Settings
 from lbsync.util.errors import InputError
@@ -33,8 +34,8 @@ async def verify(
 ) -> Report:
     """Without a request, it only deletes what earlier runs left. Without a snapshot, it lists the cluster."""
     if snapshot is None:
-        async with open_cluster(settings.access) as live:
-            snapshot = await live.snapshot(settings, lambda _: None)
+        async with connect(settings.access) as connection:
+            snapshot = await read_snapshot(ApiReader(connection), settings)
     provider = load_provider(settings.required_provider(), settings.provider_options)
     try:
         cluster = settings.scope.cluster or snapshot.cluster_uid or "unnamed"
@@ -48,17 +49,16 @@ async def verify(
             raise InputError(f"this would {plan} Nothing has been done. To go ahead, add --yes.")
         show(f"This will {plan}")
 
-        calls = Calls(provider, read)
-        steps = Steps(calls, step_timeout, show)
-        work = Trial(calls, steps, scratch).run() if scratch else clean_up(calls, steps, cluster, CLASS)
-        steps.report.signal = await _until_signalled(work, calls, show)
+        steps = Steps(provider, read, step_timeout, show)
+        work = Trial(steps, scratch).run() if scratch else clean_up(steps, cluster)
+        steps.report.signal = await _until_signalled(work, steps.stop, show)
         return steps.report
     finally:
         await provider.close()
 
 
 async def _until_signalled(
-    work: Coroutine[Any, Any, None], calls: Calls, show: Callable[[str], None]
+    work: Coroutine[Any, Any, None], stop: asyncio.Event, show: Callable[[str], None]
 ) -> int | None:
     """The first signal skips to the clean-up, and a further Ctrl-C gives up on the step under way."""
     loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
@@ -66,7 +66,7 @@ async def _until_signalled(
 
     def on_signal(number: int) -> None:
         if not caught:
-            calls.interrupt()
+            stop.set()
             show("Stopping, and cleaning up. Press Ctrl-C again to give up on the step under way.")
         elif number == signal.SIGINT:
             task.cancel()

@@ -1,7 +1,6 @@
 """Causes of lost traffic. See docs/commands.md."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -14,20 +13,19 @@ from lbsync.diagnose.doctor.aws import check_eviction_time, check_zones
 from lbsync.diagnose.doctor.daemons import NodeAgents
 from lbsync.diagnose.doctor.handover import check_sentinels, check_set_up, check_waits
 from lbsync.diagnose.doctor.health import check_default_health_check, check_exclusion_labels, check_members
-from lbsync.diagnose.doctor.report import Finding, Report
+from lbsync.diagnose.doctor.report import Finding, Remark, Report
 from lbsync.diagnose.doctor.services import check_annotations, check_backends, check_condition
 from lbsync.diagnose.doctor.workloads import check_workloads
 from lbsync.diagnose.handover import Outlook
-from lbsync.diagnose.survey import Survey
-from lbsync.util.phrases import join_first
+from lbsync.diagnose.survey import FULL_DUMP, Survey
+from lbsync.util.phrases import gathered, join_first
 
 __all__ = ["Finding", "Given", "Report", "examine"]
 
 _ANY_SERVICE = Service(namespace="", name="", families=("IPv4", "IPv6"))
-_FULL_DUMP = "kubectl get nodes,services,endpointslices,daemonsets -A -o json"
 
 
-class Given(Struct, frozen=True, kw_only=True):
+class Given(Struct, frozen=True):
     """What the command line says, since the cluster does not show it."""
 
     from_files: bool
@@ -38,67 +36,68 @@ class Given(Struct, frozen=True, kw_only=True):
 
 def examine(cluster: ClusterState, services: Sequence[Service], survey: Survey, given: Given) -> Report:
     """Errors come first."""
-    report = Report()
-    nodes = list(cluster.nodes.by_name.values())
-    balanced = [service for service in services if is_balanced(service)]
-    cluster.load((), balanced or [_ANY_SERVICE], ())
-    decisions = [decide(cluster, service.key, survey.members_of(service)) for service in balanced]
-    agents = NodeAgents(survey.daemon_sets, nodes, given.host_proxy)
+    outcomes = list(_checks(cluster, services, survey, given))
+    findings = [each for each in outcomes if isinstance(each, Finding)]
+    findings.sort(key=lambda each: (each.severity, each.check, each.object))
+    return Report(findings, [each for each in outcomes if isinstance(each, str)] + survey.unchecked)
 
-    report.findings.extend(_check_agents(cluster, agents, decisions, report))
+
+def _checks(
+    cluster: ClusterState, services: Sequence[Service], survey: Survey, given: Given
+) -> Iterator[Remark]:
+    nodes, balanced = list(cluster.nodes.by_name.values()), list(filter(is_balanced, services))
+    decisions = [decide(cluster, service.key, survey.members_of(service)) for service in balanced]
+    agents, outlook = NodeAgents(survey.daemon_sets, nodes, given.host_proxy), Outlook(cluster, survey)
+    if agents.found_any:
+        yield from agents.check()
+        yield from _check_agents_on_backends(cluster, agents, decisions)
+    else:
+        yield _no_agents(none_was_read=not survey.daemon_sets, from_files=given.from_files)
     if not balanced:
-        report.unchecked.append("Services: none is of type LoadBalancer, or attached.")
-    if not agents.found_any:
-        report.findings.append(_no_agents(none_was_read=not survey.daemon_sets, from_files=given.from_files))
+        yield "Services: none is of type LoadBalancer, or attached."
     if given.from_files and not cluster.slices and (local := [each.key for each in balanced if each.local]):
-        report.unchecked.append(f"The endpoints of {join_first(local)}: the input has no EndpointSlices.")
-        message = "The input has no EndpointSlices, so stranded endpoints were not looked for."
-        report.findings.append(_not_checked(message, f"Make the dump with: {_FULL_DUMP}"))
+        message = f"The input has no EndpointSlices, so the pods of {join_first(local)} were not checked."
+        yield _not_checked(message, f"Make the dump with: {FULL_DUMP}")
 
     for service in services:
-        report.findings.extend(check_annotations(service))
+        yield from check_annotations(service)
     for decision in decisions:
-        report.findings.extend(check_backends(decision, cluster.slices_of(decision.service.key)))
-        report.findings.extend(check_members(decision.service, survey))
-        report.findings.extend(check_condition(decision.service))
-        report.findings.extend(check_zones(decision, cross_zone=given.cross_zone))
-    report.findings.extend(check_exclusion_labels(nodes))
-    outlook = Outlook(cluster, survey)
-    report.findings.extend(check_set_up(survey))
-    report.findings.extend(check_waits(survey))
-    report.findings.extend(check_sentinels(decisions, survey))
-    report.findings.extend(check_eviction_time(decisions, outlook))
-    check_default_health_check(decisions, nodes, agents.silent_replacement(), survey, report)
-    check_workloads(balanced, outlook, report)
+        yield from check_backends(decision, cluster.slices_of(decision.service.key))
+        yield from check_members(decision.service, survey)
+        yield from check_condition(decision.service)
+        yield from check_zones(decision, cross_zone=given.cross_zone)
+    yield from check_exclusion_labels(nodes)
+    yield from check_set_up(survey)
+    yield from check_waits(survey)
+    yield from check_sentinels(decisions, survey)
+    yield from check_eviction_time(decisions, outlook)
+    yield from check_default_health_check(decisions, nodes, agents.silent_replacement(), survey)
+    yield from check_workloads(balanced, outlook)
     if survey.own_times and (keys := [d.service.key for d in decisions if not d.members.health.reported]):
-        report.unchecked.append(f"The health of {join_first(keys)}: the provider gave none.")
-    report.unchecked.extend(survey.unchecked)
-    report.findings.sort(key=lambda each: (each.severity, each.check, each.object))
-    return report
+        yield f"The health of {join_first(keys)}: the provider gave none."
 
 
-def _check_agents(
-    cluster: ClusterState, agents: NodeAgents, decisions: Sequence[Decision], report: Report
-) -> list[Finding]:
-    faults = agents.check(report)
+def _check_agents_on_backends(
+    cluster: ClusterState, agents: NodeAgents, decisions: Sequence[Decision]
+) -> Iterator[Finding]:
+    if not (faults := agents.faults()):
+        return
     faulty = frozenset(faults)
-    hit: dict[frozenset[str], list[str]] = {}  # most Services share their faulty backends
-    for decision in decisions if faults else ():
-        hit.setdefault(faulty.intersection(decision.backends()), []).append(decision.service.key)
+    # Most Services share their faulty backends.
+    hit = gathered((faulty.intersection(each.backends()), each.service.key) for each in decisions)
     if not decisions:
+        cluster.put_service(_ANY_SERVICE)
         hit[faulty.intersection(decide(cluster, _ANY_SERVICE.key).backends())] = []
-    findings: list[Finding] = []
     for name in frozenset().union(*hit):
-        keys = list(chain.from_iterable(keys for names, keys in hit.items() if name in names))
-        findings.extend(fault.finding(cluster.nodes.by_name[name], keys) for fault in faults[name])
-    return findings
+        keys = [key for names, keys in hit.items() if name in names for key in keys]
+        yield from (fault.finding(cluster.nodes.by_name[name], keys) for fault in faults[name])
 
 
 def _no_agents(*, none_was_read: bool, from_files: bool) -> Finding:
     cause = "No DaemonSet runs a known proxy or plugin"
     fix = "If they are built in or static pods, as in k3s, check by hand that every backend runs them."
     if none_was_read and from_files:
-        cause, fix = "The input has no DaemonSets", f"{fix} Otherwise make the dump with: {_FULL_DUMP}"
+        cause, fix = "The input has no DaemonSets", f"{fix} Otherwise make the dump with: {FULL_DUMP}"
     elif none_was_read:
         cause = "No DaemonSet was found"
     return _not_checked(f"{cause}, so kube-proxy and the network plugin were not checked.", fix)

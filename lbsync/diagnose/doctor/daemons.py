@@ -9,7 +9,7 @@ from lbsync.core.model.objects import Node, Taint
 from lbsync.core.model.selectors import Selector
 from lbsync.diagnose.components import CALICO, CILIUM, KUBE_PROXY, KUBE_ROUTER, Agent, recognise
 from lbsync.diagnose.doctor.placement import Placement, place
-from lbsync.diagnose.doctor.report import Finding, Report, Severity
+from lbsync.diagnose.doctor.report import Finding, Remark, Severity
 from lbsync.util.phrases import join_first
 
 _CRITICAL_CLASSES = ("system-node-critical", "system-cluster-critical")
@@ -85,12 +85,8 @@ class NodeAgents:
         )
         return next(silent, "")
 
-    def check(self, report: Report) -> Mapping[str, list[Fault]]:
-        """Reports on the DaemonSets themselves, and returns the faults by node."""
-        for agent in (*self._proxies, *self._plugins):
-            if self._is_in_use(agent.daemons) and agent.daemons.priority_class not in _CRITICAL_CLASSES:
-                report.findings.append(_not_critical(agent))
-        report.unchecked.extend(self._unchecked())
+    def faults(self) -> Mapping[str, list[Fault]]:
+        """By node."""
         faults = {node.name: list(self._faults(node)) for node in self._nodes if not _is_built_in(node)}
         return {name: found for name, found in faults.items() if found}
 
@@ -116,7 +112,11 @@ class NodeAgents:
         else:
             yield Fault("kube-proxy", proxies)
 
-    def _unchecked(self) -> Iterator[str]:
+    def check(self) -> Iterator[Remark]:
+        """Of the DaemonSets themselves."""
+        for agent in (*self._proxies, *self._plugins):
+            if self._is_in_use(agent.daemons) and agent.daemons.priority_class not in _CRITICAL_CLASSES:
+                yield _not_critical(agent)
         if not any(map(_is_for_linux, self._proxies)) and not self._replacements:
             guess = (
                 f"{self._stand_ins[0].component.title} may replace it"

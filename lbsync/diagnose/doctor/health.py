@@ -10,7 +10,7 @@ from lbsync.core.decide.scope import Scope
 from lbsync.core.decide.spec import spec_for
 from lbsync.core.model.balancer import Capabilities, Health
 from lbsync.core.model.objects import Node, Service
-from lbsync.diagnose.doctor.report import Finding, Report, about
+from lbsync.diagnose.doctor.report import Finding, Remark, about
 from lbsync.diagnose.remedies import FAILING_REMEDY
 from lbsync.diagnose.survey import Survey
 from lbsync.util.phrases import join_first
@@ -37,8 +37,8 @@ def check_members(service: Service, survey: Survey) -> Iterator[Finding]:
 
 
 def check_default_health_check(
-    decisions: Sequence[Decision], nodes: Sequence[Node], replacement: str, survey: Survey, report: Report
-) -> None:
+    decisions: Sequence[Decision], nodes: Sequence[Node], replacement: str, survey: Survey
+) -> Iterator[Remark]:
     """`replacement` names a plugin that stands in for kube-proxy without its health port."""
     if any(map(_is_k3s, nodes)):
         cause = f"k3s binds kube-proxy's port {_USUAL_PORT} to loopback, unless it is told otherwise"
@@ -52,9 +52,9 @@ def check_default_health_check(
         fix = (
             f"Run the controller with {_WAY_OUT}, or annotate each Service lbsync.io/health-check: node-port."
         )
-        report.findings.append(Finding("health-check", "warning", "Cluster", message, fix))
+        yield Finding("health-check", "warning", "Cluster", message, fix)
     elif exposed:
-        report.unchecked.append(f"Other controllers' health checks: {cause}. lbsync would need {_WAY_OUT}.")
+        yield f"Other controllers' health checks: {cause}. lbsync would need {_WAY_OUT}."
 
 
 def check_exclusion_labels(nodes: Sequence[Node]) -> Iterator[Finding]:

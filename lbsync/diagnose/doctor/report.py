@@ -17,10 +17,13 @@ class Finding(Struct, frozen=True):
     fix: str
 
 
+Remark = Finding | str
+"""What a check yields. A sentence says what the input did not allow a verdict on."""
+
+
 class Report(Struct):
-    findings: list[Finding] = []
-    unchecked: list[str] = []
-    """What the input did not allow a verdict on, each as a sentence."""
+    findings: list[Finding]
+    unchecked: list[str]
 
 
 def about(service: Service, check: str, severity: Severity, message: str, fix: str) -> Finding:

@@ -13,7 +13,7 @@ from lbsync.core.handover.facts import Held
 from lbsync.core.handover.mark import Cause
 from lbsync.core.handover.model import Hook, Pod, Workload
 from lbsync.core.model.objects import Service
-from lbsync.diagnose.doctor.report import Finding, Report, about
+from lbsync.diagnose.doctor.report import Finding, Remark, about
 from lbsync.diagnose.exposure import exposure, seconds_to_serve_on
 from lbsync.diagnose.handover import Outlook, selected_workloads
 from lbsync.diagnose.survey import owner_of
@@ -36,7 +36,7 @@ class _Served(Struct):
         return f"{self.workload.kind}/{self.services[0].namespace}/{self.workload.name}"
 
 
-def check_workloads(services: Sequence[Service], outlook: Outlook, report: Report) -> None:
+def check_workloads(services: Sequence[Service], outlook: Outlook) -> Iterator[Remark]:
     served: dict[tuple[str, str, str], _Served] = {}
     unknown: list[str] = []
     unreadable: list[str] = []
@@ -44,21 +44,19 @@ def check_workloads(services: Sequence[Service], outlook: Outlook, report: Repor
         if outlook.view(service).endpoints and (caveat := outlook.caveat(service)):
             problem, _, remedy = caveat.partition(". ")
             message = f"Drains and rollouts can lose its requests, even with handover. {problem}."
-            report.findings.append(about(service, "load-balancer", "warning", message, remedy))
+            yield about(service, "load-balancer", "warning", message, remedy)
         found = dict(_workloads_behind(service, outlook))
         for (kind, name), each in found.items():
             served.setdefault((service.namespace, kind, name), each).services.append(service)
         if not found and (service.local or outlook.view(service).endpoints):
             unknown.append(service.key)
     for each in served.values():
-        report.findings.extend(_check_workload(each, outlook, unreadable))
+        yield from _check_workload(each, outlook, unreadable)
     if unreadable:
         why = "lbsync can judge only a plain sleep"
-        report.unchecked.append(
-            f"Whether the preStop hooks of {join_first(unreadable)} wait long enough: {why}."
-        )
+        yield f"Whether the preStop hooks of {join_first(unreadable)} wait long enough: {why}."
     if unknown:
-        report.unchecked.append(f"Drains and rollouts behind {join_first(unknown)}: no workload was found.")
+        yield f"Drains and rollouts behind {join_first(unknown)}: no workload was found."
 
 
 def _workloads_behind(service: Service, outlook: Outlook) -> Iterator[tuple[tuple[str, str], _Served]]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lbsync.core.cluster.node_rules import Reason
+from lbsync.core.cluster.node_rules import Reason, Rules
 from lbsync.core.cluster.state import ClusterState
 from lbsync.core.model.objects import Service
 from lbsync.diagnose.handover import Outlook
@@ -39,13 +39,15 @@ class Forecast(Struct, rename="camel"):
     blocked_by: list[str]
     """The PodDisruptionBudgets that would make the drain wait."""
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 def forecast(
     cluster: ClusterState, services: Sequence[Service], drained: Collection[str], survey: Survey
 ) -> tuple[list[Forecast], list[str]]:
     """Plays the drain through on `cluster`, which it changes. Also returns what it could not check."""
-    for service in services:
-        cluster.put_service(service)
     viewer = Viewer(cluster, drained, survey)
     now = [viewer.look(service) for service in services]
     outlook = Outlook(cluster, survey)
@@ -61,27 +63,24 @@ def forecast(
             cluster.put_slice(replace(piece, endpoints=staying))
     evicted = [viewer.look(s, before, evicted=True) for s, before in zip(services, cordoned, strict=True)]
 
-    forecasts = [_forecast(cluster, *each) for each in zip(evictions, now, cordoned, evicted, strict=True)]
-    return forecasts, _unchecked(evictions, survey)
+    stories = zip(evictions, now, cordoned, evicted, strict=True)
+    return [_forecast(cluster.rules, *each) for each in stories], _unchecked(evictions, survey)
 
 
-def _forecast(
-    cluster: ClusterState, eviction: Eviction, now: Moment, cordoned: Moment, evicted: Moment
-) -> Forecast:
-    risk, message = judge(cluster.rules, eviction, now, cordoned, evicted)
-    service = eviction.service
+def _forecast(rules: Rules, eviction: Eviction, now: Moment, cordoned: Moment, evicted: Moment) -> Forecast:
+    service, (risk, message) = eviction.service, judge(rules, eviction, now, cordoned, evicted)
     return Forecast(
-        service.namespace,
-        service.name,
-        risk,
-        message,
-        service.policy,
-        now.stage,
-        cordoned.stage,
-        evicted.stage,
-        [Keeper(name, reason) for name, reason in (cordoned.kept | evicted.kept).items()],
-        eviction.handover,
-        list(eviction.blocking),
+        namespace=service.namespace,
+        name=service.name,
+        risk=risk,
+        message=message,
+        policy=service.policy,
+        now=now.stage,
+        after_cordon=cordoned.stage,
+        after_eviction=evicted.stage,
+        kept=[Keeper(name, reason) for name, reason in (cordoned.kept | evicted.kept).items()],
+        handover=eviction.handover,
+        blocked_by=list(eviction.blocking),
     )
 
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from lbsync.core.model.stored import StoredNames
+from tests.e2e.asking import kubectl_examples, paste
 from tests.lab.binaries import binary
 from tests.lab.command import Controller, Kubectl
 from tests.lab.nodes import lbsync_image
@@ -138,6 +139,8 @@ async def chart(site):
 
     await hold_a_pod_of_each(site)
     assert not [name for name, log in release.logs.items() if "missing permission" in log.output()]
+    history = kubectl_examples()["history"].replace("-n lbsync", f"-n {release.namespace}")
+    assert f"{site.namespace}/{WEB.name}" in await paste(history, site.cluster.kubeconfig)
     await site.load.stop()  # the rollouts go on without lbsync, and so lose requests
     await release.helm("uninstall", "lbsync")
     await site.kubectl("rollout", "status", "daemonset/daemon", "deployment/local")

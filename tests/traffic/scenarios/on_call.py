@@ -48,7 +48,7 @@ async def as_reader(site):
 @scenario("owned")
 async def three_incidents(site):
     """A drain stuck on a replacement, two of three hosts failing, and a node that left a pool"""
-    flags = "--departure-taint=example.com/retired", "--local-removal-delay=1s"
+    flags = "--departure-taint=example.com/retired", "--local-removal-delay=1s", "--leader-elect"
     await site.build(App("local"), App("daemon"), first="a", checks=1, flags=flags)
     says = await as_reader(site)
     await a_stuck_drain(site, says)
