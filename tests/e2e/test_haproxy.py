@@ -74,7 +74,7 @@ async def test_a_drain_is_reported_when_its_last_connection_ends(cluster, stage,
     await cluster.create(objects.service("other", ports=[9090]))
     await run_controller(*stage.flags)
     await eventually(lambda: cluster.ingress("other"))
-    waited = await wait_drained("1s")
+    waited = await wait_drained("0s")
     assert waited.returncode == 1 and "default/web" in waited.stdout + waited.stderr
     assert await held.alive() and not await cluster.events("web", "Drained")
 
