@@ -39,7 +39,7 @@ def doctor(
     except ValueError as error:
         raise InputError(f"--host-kube-proxy: {error}") from None
 
-    cross_zone = settings.provider_options.get("cross-zone", "").lower() in ("true", "yes", "on", "1")
+    cross_zone = settings.provider_options.get("cross-zone", "").strip() == "true"
     with loading(settings, files, needed=(*BASICS, DAEMON_SETS), optional=SURVEYED) as loader:
         snapshot = loader.snapshot
         services = snapshot.services_in(namespace)
