@@ -1,7 +1,6 @@
 """What a Service asks of the provider, and what cannot be honoured."""
 
 from collections.abc import Iterator
-from ipaddress import ip_address, ip_network
 
 from msgspec.structs import replace
 
@@ -10,6 +9,7 @@ from lbsync.core.model.annotations import HEALTH_CHECK, is_for_engine
 from lbsync.core.model.balancer import BalancerSpec, Capabilities, HealthCheck
 from lbsync.core.model.events import EventReason
 from lbsync.core.model.objects import HEALTHY, Service
+from lbsync.util.addresses import canonical_cidr, canonical_ip
 
 MOST_PORTS = MOST_RANGES = 1000
 
@@ -44,10 +44,10 @@ def spec_for(scope: Scope, service: Service, attach: str | None, can: Capabiliti
         attach=attach,
         local=service.local,
         families=families or service.families,
-        source_ranges=tuple(filter(None, map(_cidr, service.source_ranges[:MOST_RANGES]))),
+        source_ranges=tuple(filter(None, map(canonical_cidr, service.source_ranges[:MOST_RANGES]))),
         session_affinity=service.session_affinity if attach or can.session_affinity else "None",
         affinity_seconds=service.affinity_seconds,
-        load_balancer_ip=_ip(service.load_balancer_ip) if attach or can.load_balancer_ip else None,
+        load_balancer_ip=canonical_ip(service.load_balancer_ip or "") if attach or can.load_balancer_ip else None,
         port_names=service.port_names,
         annotations={
             name: text
@@ -81,13 +81,13 @@ def refusals(service: Service, can: Capabilities, *, attached: bool) -> Iterator
     if service.source_ranges and not can.source_ranges:
         yield "the provider cannot enforce loadBalancerSourceRanges"
     for text in service.source_ranges[:MOST_RANGES]:
-        if not _cidr(text):
+        if not canonical_cidr(text):
             yield f"source range {text[:80]!r} is not a CIDR"
     if service.session_affinity != "None" and not can.session_affinity:
         yield f"the provider does not support sessionAffinity: {service.session_affinity}"
     if service.load_balancer_ip and not can.load_balancer_ip:
         yield "the provider cannot honour loadBalancerIP"
-    if service.load_balancer_ip and not _ip(service.load_balancer_ip):
+    if service.load_balancer_ip and not canonical_ip(service.load_balancer_ip):
         yield f"loadBalancerIP {service.load_balancer_ip[:80]!r} is not an IP address"
 
 
@@ -95,9 +95,9 @@ def can_apply_the_rest(service: Service, can: Capabilities) -> bool:
     """Whether the spec, without what is refused, admits just the clients that the Service does."""
     ranges = service.source_ranges
     in_limits = len(service.listeners) <= MOST_PORTS and len(ranges) <= MOST_RANGES
-    enforced = not ranges or (can.source_ranges and all(map(_cidr, ranges[:MOST_RANGES])))
+    enforced = not ranges or (can.source_ranges and all(map(canonical_cidr, ranges[:MOST_RANGES])))
     same_address = not (
-        service.load_balancer_ip and can.load_balancer_ip and not _ip(service.load_balancer_ip)
+        service.load_balancer_ip and can.load_balancer_ip and not canonical_ip(service.load_balancer_ip)
     )
     return in_limits and enforced and same_address and not can.families.isdisjoint(service.families)
 
@@ -115,17 +115,3 @@ def may_fall_back(scope: Scope, service: Service, spec: BalancerSpec) -> bool:
 
 def _check_is_default(scope: Scope, service: Service) -> bool:
     return scope.health_check == "kube-proxy" and HEALTH_CHECK not in service.annotations
-
-
-def _cidr(text: str) -> str | None:
-    try:
-        return str(ip_network(text, strict=False)) if "/" in text and "%" not in text else None
-    except ValueError:
-        return None
-
-
-def _ip(text: str | None) -> str | None:
-    try:
-        return str(ip_address(text)) if text and "%" not in text else None
-    except ValueError:
-        return None

@@ -1,7 +1,6 @@
 """Writing to a Service: its finalizers, its record and its status. A standby only remembers."""
 
 from collections.abc import Awaitable, Mapping, Sequence
-from ipaddress import ip_address
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
 from lbsync.engine.services.write_check import Blocked, WriteBlocked
 from lbsync.kube.access import ApiError
+from lbsync.util.addresses import canonical_ip
 
 
 class ServicePatcher(Protocol):
@@ -113,10 +113,7 @@ def _is_overtaken(error: ApiError) -> bool:
 def _as_kubernetes_takes_it(ingress: Ingress) -> Ingress:
     if not ingress.ip:
         return Ingress(hostname=ingress.hostname)
-    try:
-        ip = str(ip_address(ingress.ip))
-    except ValueError:
-        ip = ingress.ip  # the API server's refusal names it, and becomes an Event
+    ip = canonical_ip(ingress.ip) or ingress.ip  # the API server's refusal names it, and becomes an Event
     return Ingress(ip=ip, hostname=ingress.hostname or None, ip_mode=ingress.ip_mode or None)
 
 

@@ -1,7 +1,6 @@
 """Nodes."""
 
 from datetime import datetime
-from ipaddress import ip_address
 from sys import intern
 
 from msgspec import field
@@ -9,6 +8,7 @@ from msgspec import field
 from lbsync.core.cluster.addresses import ADDRESS_TYPES
 from lbsync.core.model.objects import NETWORK_UNAVAILABLE, NOT_READY, Node, Taint
 from lbsync.kube.resources.base import Resource, Wire, WireObject
+from lbsync.util.addresses import canonical_ip
 
 _TRUE, _FALSE = ("True", "true"), ("False", "false")  # in YAML, unquoted too
 _SHUTTING_DOWN = "node is shutting down"  # the kubelet has no reason code for it
@@ -81,15 +81,8 @@ def _node(wire: _Node) -> Node:
 
 def _valid_addresses(addresses: list[_Address]) -> list[tuple[str, str]]:
     """InternalIPs first. The API server does not validate these, so whatever is no IP is passed over."""
-    found = []
-    for kind in ADDRESS_TYPES:
-        for each in addresses:
-            if each.type == kind and "%" not in each.address:
-                try:
-                    found.append((kind, str(ip_address(each.address.strip()))))
-                except ValueError:
-                    continue
-    return found
+    listed = ((kind, each.address) for kind in ADDRESS_TYPES for each in addresses if each.type == kind)
+    return [(kind, ip) for kind, text in listed if (ip := canonical_ip(text.strip()))]
 
 
 def _fault(ready: _Condition | None, network: _Condition | None) -> tuple[str, float | None]:

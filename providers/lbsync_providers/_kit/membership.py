@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from functools import lru_cache
-from ipaddress import ip_address
 from itertools import chain
 
 from lbsync.provider import Balancer, Health, Target
+from lbsync.util.addresses import canonical_ip
 
 
 class State(Enum):
@@ -49,12 +48,4 @@ def classify(
 
 def canonical_address(address: str) -> str:
     """An IPv6 address has many spellings, and a target's ID must not depend on the cloud's."""
-    return _canonical_ipv6(address) if ":" in address else address
-
-
-@lru_cache(16_384)
-def _canonical_ipv6(address: str) -> str:
-    try:
-        return str(ip_address(address))
-    except ValueError:
-        return address
+    return (canonical_ip(address) or address) if ":" in address else address

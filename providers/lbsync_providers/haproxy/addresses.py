@@ -7,8 +7,9 @@ from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from itertools import islice
 
 from lbsync.provider import BalancerSpec, Family, Options, Refused
+from lbsync.util.addresses import canonical_ip
 from lbsync_providers._kit.errors import unless_refused
-from lbsync_providers.haproxy.records import Bind, canonical_ip, family_of
+from lbsync_providers.haproxy.records import Bind, family_of
 from lbsync_providers.haproxy.sections import endpoint
 
 _MOST_TRIED = 4096  # of one CIDR: an IPv6 range has no practical end

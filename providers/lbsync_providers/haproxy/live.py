@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec import Struct
 
 from lbsync.provider import Health
+from lbsync.util.addresses import canonical_ip
 from lbsync_providers.haproxy.master import Master, Unreachable, patiently
-from lbsync_providers.haproxy.records import Record, canonical_ip
+from lbsync_providers.haproxy.records import Record
 from lbsync_providers.haproxy.replies import unexpected
 from lbsync_providers.haproxy.sections import Frontend, backend_key, frontends
 

@@ -21,6 +21,7 @@ from lbsync.provider import (
     TargetRejected,
     permit,
 )
+from lbsync.util.addresses import canonical_ip
 from lbsync_providers._kit.annotations import PROXY_PROTOCOL
 from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.membership import State, classify
@@ -38,7 +39,6 @@ from lbsync_providers.haproxy.pacing import OldWorkers
 from lbsync_providers.haproxy.records import (
     FALL,
     Settings,
-    canonical_ip,
     family_of,
     key_of,
     settings_for,

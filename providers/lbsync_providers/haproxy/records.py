@@ -3,14 +3,13 @@
 import re
 import zlib
 from collections.abc import Iterable
-from functools import lru_cache
-from ipaddress import ip_address, ip_network
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from lbsync.provider import BalancerSpec, Family, Owner, Refused, Target
+from lbsync.util.addresses import canonical_cidr, canonical_ip
 from lbsync_providers._kit.annotations import proxy_version
 from lbsync_providers._kit.ownership import identity_hash
 from lbsync_providers.haproxy import limits
@@ -135,24 +134,8 @@ def check_stored(record: Record) -> None:
         raise ValueError("it has an address that is not an IP")
     if len(set(map(family_of, record.addresses))) < len(record.addresses):
         raise ValueError("it has two addresses of one family")
-    try:
-        for text in record.settings.source_ranges:
-            _source_range(text)
-    except Refused:
-        raise ValueError("it has a source range that is not a CIDR") from None
-
-
-def canonical_ip(text: str) -> str | None:
-    """None if it is not a plain IP address. Python accepts any text as an IPv6 zone, so zones are out."""
-    return _canonical_ip(text) if len(text) <= 45 else None
-
-
-@lru_cache(16_384)
-def _canonical_ip(text: str) -> str | None:
-    try:
-        return None if "%" in text else str(ip_address(text))
-    except ValueError:
-        return None
+    if not all(map(canonical_cidr, record.settings.source_ranges)):
+        raise ValueError("it has a source range that is not a CIDR")
 
 
 def settings_for(spec: BalancerSpec, check_interval: float) -> Settings:
@@ -186,11 +169,8 @@ def source_ranges_for(spec: BalancerSpec, ports: int) -> tuple[str, ...]:
 
 
 def _source_range(text: str) -> str:
-    try:
-        if "%" not in text:
-            return str(ip_network(text, strict=False))
-    except ValueError:
-        pass
+    if cidr := canonical_cidr(text):
+        return cidr
     raise Refused(f"haproxy: source range {text[:60]!r} is not a CIDR")
 
 
