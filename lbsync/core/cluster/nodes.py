@@ -109,6 +109,12 @@ class NodeTargets:
         """The present nodes' targets with this ID: two, while a new node has an old one's address."""
         return self._by_id.get(target_id, ())
 
+    def behind(self, target_id: str) -> list[Node]:
+        return [self.by_name[each.node] for each in self.sharing(target_id)]
+
+    def names_behind(self, *target_ids: str) -> set[str]:
+        return {each.node for target_id in target_ids for each in self.sharing(target_id)}
+
     def is_of_family(self, family: Family, target_id: str) -> bool:
         return any(self.target(each.node, family) == each for each in self.sharing(target_id))
 

@@ -14,7 +14,7 @@ from lbsync.core.decide.local_pool import LocalPool
 from lbsync.core.decide.members import UNKNOWN_MEMBERS, Serving
 from lbsync.core.decide.members import Members as Members
 from lbsync.core.model.balancer import Family, Health, Target
-from lbsync.core.model.objects import Hosts
+from lbsync.core.model.objects import Hosts, works
 from lbsync.core.model.target_set import Ids, TargetSet
 
 _KEPT = frozenset({Reason.HOSTS_LOCAL_ENDPOINTS, Reason.MIN_BACKENDS})
@@ -35,9 +35,10 @@ class Decision:
         self.nodes = cluster.nodes
         self.rules = rules
         self.members = members
-        self.hosts: Hosts = hosts if service.local else {}
-        self._favoured: Hosts = self.hosts if rules.reads_endpoints else {}
+        self.hosts = hosts
+        self._favoured: Hosts = hosts if rules.reads_endpoints else {}
         self._cluster = cluster
+        self._accounts: dict[str, tuple[Target, Verdict] | None] = {}
         self.families = [each for each in service.families if each in members.families] or service.families
         self.serving = Serving(cluster.nodes, members, hosts if service.local else None, self.families)
         self.hosts_only = False
@@ -85,8 +86,13 @@ class Decision:
 
     def is_terminating(self, target: str) -> bool:
         """Whether it is kept out of the pool only while its endpoints terminate."""
-        found = self.account_for(target)
-        return found is not None and found[1].reason is Reason.ENDPOINTS_TERMINATING
+        return self.reason(target) is Reason.ENDPOINTS_TERMINATING
+
+    def is_host(self, target: str) -> bool:
+        return any(each.node in self.hosts for each in self.nodes.sharing(target))
+
+    def is_working_host(self, target: str) -> bool:
+        return any(works(self.hosts, each.node) for each in self.nodes.sharing(target))
 
     def has_working_endpoint(self) -> bool:
         return self._cluster.has_working_endpoint(self.service.key)
@@ -97,7 +103,7 @@ class Decision:
         suspects: Iterable[str] = health.exceptions
         if health.usual is Health.UNHEALTHY:
             suspects = self.serving.working_hosts() if self.service.local else members.ids or ()
-        unhealthy = (each for each in suspects if members.has(each) and health.of(each) is Health.UNHEALTHY)
+        unhealthy = (each for each in suspects if health.of(each) is Health.UNHEALTHY and members.has(each))
         return frozenset(each for each in unhealthy if each in self.targets and self._should_pass(each))
 
     def kept_for_health(self) -> list[str]:
@@ -109,7 +115,9 @@ class Decision:
         if self._within_limit is not None:
             return sorted(self._within_limit)
         if self._narrow:
-            return sorted(name for name in self._nodes_behind_targets() if self.verdict(name).eligible)
+            return sorted(
+                name for name in self.nodes.names_behind(*self.targets) if self.verdict(name).eligible
+            )
         first, *others = self._families
         usual = first.base.sorted_backends
         doubtful = first.base.members_only.union(
@@ -147,10 +155,9 @@ class Decision:
         """Backends by reason; for a dual-stack Service, those of its first family."""
         first, names, counts = self._families[0], self._within_limit, Counter[Reason]()
         if names is None and self._narrow:
-            names = self._nodes_behind_targets()
+            names = self.nodes.names_behind(*self.targets)
         if names is None:  # the base's own count, corrected for the few nodes that differ from it
-            absent = (each.node for target in first.targets.minus for each in self.nodes.sharing(target))
-            names = {*first.kept, *absent, *self._out}
+            names = self.nodes.names_behind(*first.targets.minus).union(first.kept, self._out)
             counts.update(first.base.count_by_reason)
             counts.subtract(first.base.backends[name] for name in names if name in first.base.backends)
         counts.update(
@@ -160,18 +167,20 @@ class Decision:
 
     def account_for(self, target_id: str) -> tuple[Target, Verdict] | None:
         """The node behind a target, and its verdict. If nodes share it, the one that keeps it."""
-        found = [(target, self._verdict_on(target)) for target in self.nodes.sharing(target_id)]
-        return max(found, key=lambda pair: (pair[1].eligible, pair[1].reason in LEAVING), default=None)
+        if target_id not in self._accounts:
+            found = [(target, self._verdict_on(target)) for target in self.nodes.sharing(target_id)]
+            self._accounts[target_id] = max(found, key=_claim, default=None)
+        return self._accounts[target_id]
+
+    def reason(self, target: str) -> Reason | None:
+        """None if no node has this target."""
+        return found[1].reason if (found := self.account_for(target)) else None
 
     def _should_pass(self, target: str) -> bool:
-        nodes = [self.nodes.by_name[each.node] for each in self.nodes.sharing(target)]
         if self.service.local:
-            return any(node.name in self.hosts and self.hosts[node.name].working for node in nodes)
-        well = any(is_ready(node) and not self.rules.departure(node) for node in nodes)
+            return self.is_working_host(target)
+        well = any(is_ready(node) and not self.rules.departure(node) for node in self.nodes.behind(target))
         return well and self.has_working_endpoint()
-
-    def _nodes_behind_targets(self) -> set[str]:
-        return {each.node for target in self.targets for each in self.nodes.sharing(target)}
 
     def _verdict_on(self, target: Target) -> Verdict:
         families = [f for f in self.families if self.nodes.target(target.node, f) == target]
@@ -200,8 +209,7 @@ class Decision:
         for name in names:
             if len(taken) >= room:
                 break
-            eligible = (f for f in self._families if (verdict := f.verdict(name)) and verdict.eligible)
-            targets = {family.candidates.by_name[name].target for family in eligible}
+            targets = {f.candidates.by_name[name].target for f in self._families if f.is_backend(name)}
             if targets and len(taken) + len(targets - taken) <= room:
                 chosen[name] = targets
                 taken |= targets
@@ -209,6 +217,10 @@ class Decision:
 
     def _is_ready(self, name: str) -> bool:
         return any(c.ready for family in self._families if (c := family.candidates.by_name.get(name)))
+
+
+def _claim(account: tuple[Target, Verdict]) -> tuple[bool, bool]:
+    return account[1].eligible, account[1].reason in LEAVING
 
 
 def decide(cluster: ClusterState, key: str, members: Members = UNKNOWN_MEMBERS) -> Decision:

@@ -53,13 +53,15 @@ class FamilyDecision:
             return Verdict(False, reason)
         return Verdict(True, self.kept.get(name) or self.base.backends[name])
 
+    def is_backend(self, name: str) -> bool:
+        verdict = self.verdict(name)
+        return verdict is not None and verdict.eligible
+
     def _targets(self) -> TargetSet:
         base, by_name, local = self.base, self.candidates.by_name, self._local
         if local and local.narrow:
             names = local.hosts if local.hosts_only else chain(base.backends, self.kept)
-            return TargetSet(
-                frozenset(by_name[n].target for n in names if (v := self.verdict(n)) and v.eligible)
-            )
+            return TargetSet(frozenset(by_name[name].target for name in names if self.is_backend(name)))
         ids = self._members.ids
         absent = EMPTY if ids is None else ids.lacking(base.members_only_targets)
         kept = frozenset(by_name[name].target for name in self.kept)
@@ -71,11 +73,7 @@ class FamilyDecision:
         if not (local and local.out):
             return EMPTY
         targets = {by_name[name].target for name in local.out if name in by_name}
-        return frozenset(
-            target
-            for target in targets
-            if not any((v := self.verdict(each.node)) and v.eligible for each in local.nodes.sharing(target))
-        )
+        return frozenset(t for t in targets if not any(map(self.is_backend, local.nodes.names_behind(t))))
 
     def _kept_for_health(self, serving: Serving) -> list[str]:
         """Cordoned members that serve stay until enough others do."""

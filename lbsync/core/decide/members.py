@@ -8,7 +8,7 @@ from lbsync.core.cluster.node_rules import is_ready
 from lbsync.core.cluster.nodes import NodeTargets
 from lbsync.core.model.balancer import Family, Health
 from lbsync.core.model.health import MemberHealth
-from lbsync.core.model.objects import Hosts
+from lbsync.core.model.objects import Hosts, works
 from lbsync.core.model.target_set import EMPTY, Ids, TargetSet
 
 
@@ -58,7 +58,7 @@ class Serving:
 
     def passes(self, target: str) -> bool:
         """It is measured to work, even if its Node's conditions suggest that it does not."""
-        members, names = self._members, (each.node for each in self._nodes.sharing(target))
+        members, names = self._members, self._nodes.names_behind(target)
         healthy = members.has(target) and members.health.of(target) is Health.HEALTHY
         return healthy and target not in members.partial and any(map(self._has_endpoint, names))
 
@@ -90,7 +90,7 @@ class Serving:
     def _serves(self, target: str, health: Health | None) -> bool:
         if health is Health.UNHEALTHY:
             return False
-        nodes = [self._nodes.by_name[each.node] for each in self._nodes.sharing(target)]
+        nodes = self._nodes.behind(target)
         if not nodes:  # its Node is gone, but its machine may still answer
             former = self._nodes.former(target)
             return health is Health.HEALTHY and self._has_endpoint(former.node if former else "")
@@ -100,4 +100,4 @@ class Serving:
         )
 
     def _has_endpoint(self, name: str) -> bool:
-        return self._hosts is None or (name in self._hosts and self._hosts[name].working > 0)
+        return self._hosts is None or works(self._hosts, name)

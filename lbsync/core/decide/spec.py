@@ -47,7 +47,9 @@ def spec_for(scope: Scope, service: Service, attach: str | None, can: Capabiliti
         source_ranges=tuple(filter(None, map(canonical_cidr, service.source_ranges[:MOST_RANGES]))),
         session_affinity=service.session_affinity if attach or can.session_affinity else "None",
         affinity_seconds=service.affinity_seconds,
-        load_balancer_ip=canonical_ip(service.load_balancer_ip or "") if attach or can.load_balancer_ip else None,
+        load_balancer_ip=canonical_ip(service.load_balancer_ip or "")
+        if attach or can.load_balancer_ip
+        else None,
         port_names=service.port_names,
         annotations={
             name: text

@@ -137,6 +137,11 @@ class Hosting(Struct, frozen=True, gc=False):
 Hosts = Mapping[str, Hosting]
 
 
+def works(hosts: Hosts, node: str) -> bool:
+    """Whether the node has a working endpoint."""
+    return node in hosts and hosts[node].working > 0
+
+
 def hosts_of(slices: Iterable[Slice]) -> dict[str, Hosting]:
     """Every node that any slice names, whatever the endpoint's conditions."""
     working: dict[str, set[str]] = {}

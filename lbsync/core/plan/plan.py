@@ -59,6 +59,8 @@ class TargetPlan(Struct, frozen=True, kw_only=True):
     """The pool's sizes before and after, if it shrinks past the limit and nothing can hold that."""
     health: PoolHealth = PoolHealth.UNKNOWN
     health_count: HealthCount = HealthCount()
+    failing: tuple[str, ...] = ()
+    """The nodes that should pass their checks, and have failed them for longer than a normal wait."""
     falls_back: bool = False
     """The health check is to move from kube-proxy's port to the node port."""
     overdue: bool = False

@@ -64,6 +64,7 @@ def plan_targets(decision: Decision, observed: Observed, timers: Timers, inputs:
         shrinking_from=shrink.worth_recording(going, holding=limited),
         fall=shrink.fall(going) if unstoppable and going else None,
         health_count=difference.health,
+        failing=tuple(sorted(decision.nodes.names_behind(*timers.failing))),
         timers=replace(timers, shrinking=shrink.after(going, holding=limited)),
     )
     return _with_waits(plan, difference, inputs)

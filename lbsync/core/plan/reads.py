@@ -38,7 +38,7 @@ def pool_health(difference: Difference) -> PoolHealth:
 def removal_matters(difference: Difference, going: Ids, serving_going: int, former_hosts: Ids) -> bool:
     """Whether to read first. A routine removal from a large pool needs no read."""
     decision, observed = difference.decision, difference.observed
-    if going & former_hosts or any(map(difference.hosts, going)):
+    if going & former_hosts or any(map(decision.is_host, going)):
         return True
     left = len(observed.members) - len(difference.foreign) - len(going) - difference.health.unread
     if left < _PLENTY or not _four_fifths(left, len(going) + observed.removed_since):

@@ -64,7 +64,7 @@ class ShrinkLimit:
         def worth(target: str) -> tuple[bool, bool, str, str]:
             """By node before target, so that both families of a dual-stack pool shrink alike."""
             node = difference.observed.target(target, decision.nodes).node
-            return difference.hosts(target), decision.serves(target), node, target
+            return decision.is_host(target), decision.serves(target), node, target
 
         return sorted(limited, key=worth)[room:]
 
@@ -102,7 +102,7 @@ class ShrinkLimit:
         return self._limited[target]
 
     def _may_be_a_mistake(self, target: str) -> bool:
-        if reason := self._difference.reason(target):
+        if reason := self._difference.decision.reason(target):
             goes_anyway = self._difference.is_departing(target) or self._difference.is_shut_down(target)
             return reason in _MISTAKABLE and not goes_anyway
         nodes, observed = self._difference.decision.nodes, self._difference.observed

@@ -68,9 +68,9 @@ def with_failing(timers: Timers, difference: Difference, normal_wait: float) -> 
 
 def _hosted(timers: Timers, difference: Difference, target: str) -> bool:
     """After a restart nobody knows, so any leaving member may have."""
-    if timers.hosts is None or target in timers.former_hosts or difference.hosts(target):
+    if timers.hosts is None or target in timers.former_hosts or difference.decision.is_host(target):
         return True
-    return any(each.node in timers.hosts for each in difference.decision.nodes.sharing(target))
+    return not timers.hosts.isdisjoint(difference.decision.nodes.names_behind(target))
 
 
 def _leaving(timers: Timers, difference: Difference, now: float) -> dict[str, float]:
@@ -91,7 +91,9 @@ def _replaced(timers: Timers, difference: Difference, now: float, adding: bool) 
     if not (adding or all_new):
         since = min(since, now)
     replaced = frozenset(
-        t for t in replaced & difference.surplus if difference.reason(t) and not difference.drops_traffic(t)
+        t
+        for t in replaced & difference.surplus
+        if difference.decision.reason(t) and not difference.drops_traffic(t)
     )
     running = replaced and now < since + difference.decision.rules.removal_delay
     return (replaced, since) if running else (EMPTY, math.inf)

@@ -26,7 +26,7 @@ def backend_warnings(decision: Decision, observed: Observed, plan: TargetPlan) -
         yield EventReason.NO_BACKENDS, f"No node is an {family} backend; {see}"
     if plan.health is PoolHealth.NONE_HEALTHY:
         yield EventReason.NO_HEALTHY_BACKENDS, no_healthy_backends(observed)
-    if failing := failing_nodes(decision, plan):
+    if failing := plan.failing:
         verb = "fails" if len(failing) == 1 else "fail"
         should = "in spite of working endpoints" if decision.service.local else "although Ready"
         message = f"{join_first(failing)} {verb} {_check_in_force(observed)}, {should}."
@@ -41,12 +41,6 @@ def backend_warnings(decision: Decision, observed: Observed, plan: TargetPlan) -
         yield from ((EventReason.PROVIDER_WARNING, message) for message in balancer.warnings)
         if observed.spec.attach and (message := health_check_mismatch(observed.spec, balancer)):
             yield EventReason.HEALTH_CHECK_MISMATCH, message
-
-
-def failing_nodes(decision: Decision, plan: TargetPlan) -> tuple[str, ...]:
-    return tuple(
-        sorted({each.node for target in plan.timers.failing for each in decision.nodes.sharing(target)})
-    )
 
 
 def long_holds(decision: Decision, observed: Observed, plan: TargetPlan) -> Iterator[str]:

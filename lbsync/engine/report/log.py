@@ -21,7 +21,7 @@ from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.plan import Action, Change, Detach, Plan, TargetPlan
 from lbsync.core.plan.reads import PoolHealth
 from lbsync.core.plan.status import Status
-from lbsync.core.plan.warnings import backend_warnings, failing_nodes, fall_warning
+from lbsync.core.plan.warnings import backend_warnings, fall_warning
 from lbsync.engine.report.events import Notifier, describe, subject_of
 from lbsync.engine.report.metrics import Tally
 from lbsync.kube.access import ApiError
@@ -167,7 +167,7 @@ class Reporter:
             sum(decision.hosts[name].working for name in decision.stranded()),
             plan.health_count,
             plan.health is PoolHealth.NONE_HEALTHY,
-            failing_nodes(decision, plan),
+            plan.failing,
         )
         kept = decision.kept_despite_leaving()
         reported.status = Status(

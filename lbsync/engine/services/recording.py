@@ -70,7 +70,5 @@ class Recording:
     def _may_wait(self, decision: Decision, observed: Observed, plan: TargetPlan, record: Record) -> bool:
         known = self._state.durable.record
         urgent = plan.remove or plan.held or decision.kept_for_health() or record.pools != known.pools
-        hosts = (
-            each.node in decision.hosts for target in plan.add for each in decision.nodes.sharing(target)
-        )
-        return len(observed.members) - len(plan.foreign) >= _LARGE_POOL and not (urgent or any(hosts))
+        is_large = len(observed.members) - len(plan.foreign) >= _LARGE_POOL
+        return is_large and not (urgent or any(map(decision.is_host, plan.add)))

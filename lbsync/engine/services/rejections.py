@@ -58,8 +58,7 @@ class RejectedAdds:
         if not rejections.targets:
             rejections.retry, rejections.misses = Retry(), 0
             return Progress()
-        nodes = self._turn.read.cluster.nodes
-        names = sorted(each.node for target in rejections.targets for each in nodes.sharing(target))
+        names = sorted(self._turn.read.cluster.nodes.names_behind(*rejections.targets))
         which = join_first(names or rejections.targets)
         message = f"The provider rejected {which}; the others are still synced: {rejections.message}"
         self._turn.warn((EventReason.TARGET_REJECTED, message))
