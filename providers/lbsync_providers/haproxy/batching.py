@@ -3,53 +3,22 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
 
 from lbsync.provider import permit
-
-Change = TypeVar("Change")
-
-QUIET_SECONDS = 0.25
-_LONGEST_BURST = 2.0
+from lbsync_providers.haproxy.changes import Change
 
 
-class Burst:
-    """Callers of `over` resume together, once no other has come for a moment and no wait is left."""
-
-    def __init__(self, seconds_to_wait: Callable[[], float]) -> None:
-        self._seconds_to_wait = seconds_to_wait
-        self._ended = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
-        self._latest_end = 0.0
-
-    async def over(self) -> None:
-        loop = asyncio.get_running_loop()
-        if self._timer:
-            self._timer.cancel()
-        else:
-            self._latest_end = loop.time() + _LONGEST_BURST
-        self._timer = loop.call_at(min(loop.time() + QUIET_SECONDS, self._latest_end), self._end)
-        await self._ended.wait()
-
-    def _end(self) -> None:
-        if (seconds := self._seconds_to_wait()) > 0:
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._end)
-            return
-        self._ended.set()
-        self._ended, self._timer = asyncio.Event(), None
+@dataclass
+class _Ticket:
+    change: Change
+    called: asyncio.Event = field(default_factory=asyncio.Event)
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+    permitted: bool = False
 
 
-class _Ticket(Generic[Change]):
-    def __init__(self, change: Change) -> None:
-        self.change = change
-        self.called = asyncio.Event()
-        self.answered = asyncio.Event()
-        self.done = asyncio.Event()
-        self.permitted = False
-        self.error: Exception | None = None
-
-
-class Batcher(Generic[Change]):
+class Batcher:
     """Applies changes in batches, in a task of its own, so that no cancelled caller leaves one half-done.
 
     Once the lock is held, each caller asks for its own permit. A change whose caller is denied, or is
@@ -63,8 +32,8 @@ class Batcher(Generic[Change]):
     ) -> None:
         self._lock = lock
         self._apply = apply
-        self._waiting: list[_Ticket[Change]] = []
-        self._applying: list[_Ticket[Change]] = []
+        self._waiting: list[_Ticket] = []
+        self._applying: list[_Ticket] = []
         self._task: asyncio.Task[None] | None = None
 
     async def submit(self, change: Change) -> None:
@@ -81,8 +50,8 @@ class Batcher(Generic[Change]):
         finally:
             ticket.permitted = False
             ticket.answered.set()
-        if ticket.error:
-            raise ticket.error
+        if change.error:
+            raise change.error
 
     async def settled(self) -> None:
         """Waits for the batch in progress, which may hold the change of a call that was cancelled."""
@@ -91,7 +60,7 @@ class Batcher(Generic[Change]):
 
     async def _run(self) -> None:
         while self._waiting:
-            batch: list[_Ticket[Change]] = []
+            batch: list[_Ticket] = []
             try:
                 async with self._lock():
                     batch, self._waiting = self._waiting, []
@@ -100,14 +69,14 @@ class Batcher(Generic[Change]):
                 if not batch:
                     batch, self._waiting = self._waiting, []
                 for ticket in batch:
-                    ticket.error = error
+                    ticket.change.error = error
             finally:
                 self._applying = []
                 for ticket in batch:
                     ticket.called.set()
                     ticket.done.set()
 
-    async def _run_batch(self, batch: Sequence[_Ticket[Change]]) -> None:
+    async def _run_batch(self, batch: Sequence[_Ticket]) -> None:
         for ticket in batch:
             ticket.called.set()
         for ticket in batch:

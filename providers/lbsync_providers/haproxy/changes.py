@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from lbsync.provider import BalancerSpec, ProviderError, Target
+from lbsync.provider import BalancerSpec, Target
 from lbsync_providers.haproxy.records import Settings
 
 
 @dataclass
 class Change:
     key: str
-    error: ProviderError | None = field(default=None, init=False)
+    error: Exception | None = field(default=None, init=False)
     """Set by the writer if this change failed. The others in its batch may have succeeded."""
 
 

@@ -1,5 +1,6 @@
 """Limits on reloads. Each one holds up membership, and may leave an old worker behind."""
 
+import asyncio
 import math
 import time
 from collections.abc import Collection, Iterator
@@ -7,20 +8,30 @@ from contextlib import contextmanager
 
 from lbsync.provider import Options, ProviderError
 
+QUIET_SECONDS = 0.25
+_LONGEST_BURST = 2.0
 LEAST_GAP = 1.0
 _LONGEST_GAP = 10.0
 _MOST_OLD_WORKERS = 150  # from about 190, the reply to `show proc` no longer fits HAProxy's buffer
 
 
 class ReloadPace:
-    """After a reload comes a gap at least as long as the reload took."""
+    """A burst of changes shares one reload, and after it comes a gap at least as long as it took."""
 
     def __init__(self) -> None:
         self._not_before = -math.inf
+        self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._burst_ends_by = 0.0
 
-    def seconds_to_wait(self) -> float:
-        """Ask again afterwards: while a reload runs, its end is not known."""
-        return min(self._not_before - time.monotonic(), LEAST_GAP)
+    async def turn(self) -> None:
+        """Callers resume together, once no other has come for a moment and the gap is over."""
+        if self._timer:
+            self._timer.cancel()
+        else:
+            self._burst_ends_by = time.monotonic() + _LONGEST_BURST
+        self._look_in(min(QUIET_SECONDS, self._burst_ends_by - time.monotonic()))
+        await self._due.wait()
 
     @contextmanager
     def reloading(self) -> Iterator[None]:
@@ -30,6 +41,16 @@ class ReloadPace:
         finally:
             now = time.monotonic()
             self._not_before = now + min(max(LEAST_GAP, now - started), _LONGEST_GAP)
+
+    def _look_in(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._resume)
+
+    def _resume(self) -> None:
+        if (seconds := self._not_before - time.monotonic()) > 0:
+            self._look_in(min(seconds, LEAST_GAP))  # while a reload runs, its end is not known
+            return
+        self._due.set()
+        self._due, self._timer = asyncio.Event(), None
 
 
 class OldWorkers:

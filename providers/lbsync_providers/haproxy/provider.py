@@ -28,7 +28,7 @@ from lbsync_providers._kit.membership import State, classify
 from lbsync_providers._kit.resources import batches
 from lbsync_providers.haproxy import limits, membership, servers
 from lbsync_providers.haproxy.addresses import Pool
-from lbsync_providers.haproxy.batching import Batcher, Burst
+from lbsync_providers.haproxy.batching import Batcher
 from lbsync_providers.haproxy.changes import Admit, Change, Configure, Delete, Drain, EndDrain
 from lbsync_providers.haproxy.claims import Claims
 from lbsync_providers.haproxy.config_file import ConfigFile, Contents
@@ -81,8 +81,7 @@ class HAProxyProvider(Provider):
         self._drain_timeout = given.duration("drain-timeout", "5m")
         self._claims = Claims()
         self._reloader = Reloader(self._file, self._master, self._pool, OldWorkers(given), self._claims)
-        self._batcher = Batcher[Change](self._file.locked, self._apply)
-        self._burst = Burst(self._reloader.pace.seconds_to_wait)
+        self._batcher = Batcher(self._file.locked, self._apply)
 
     async def open(self) -> None:
         self._file.read()
@@ -127,9 +126,9 @@ class HAProxyProvider(Provider):
             raise TargetRejected(f"haproxy: {invalid[0][:60]!r} is not a plain IP address", invalid)
         key = key_of(spec.owner)
         for part in batches(add, max(1, limits.SERVERS_AT_ONCE // max(1, len(spec.listeners)))):
-            await self._submit(Admit(key, part))
+            await self._batcher.submit(Admit(key, part))
         if remove:
-            await self._submit(Drain(key, [target.id for target in remove], self._drain_timeout))
+            await self._batcher.submit(Drain(key, [target.id for target in remove], self._drain_timeout))
 
     async def finish_drains(self, spec: BalancerSpec, targets: Sequence[Target]) -> Sequence[Target]:
         key = key_of(spec.owner)
@@ -140,7 +139,7 @@ class HAProxyProvider(Provider):
             named = self._draining(key).intersection(target.id for target in targets)
             idle, now = named - in_use, time.time()
             if idle or record.overdue(named, now) or record.timing(named, now) != record:
-                await self._submit(EndDrain(key, named, idle))
+                await self._batcher.submit(EndDrain(key, named, idle))
                 # No read may follow a removal for minutes, so this is where the Warning comes from.
                 if unsaved := self._file.read().unsaved.get(key):
                     raise ProviderError(unsaved)
@@ -152,8 +151,8 @@ class HAProxyProvider(Provider):
         self._claims.forget(key)
         contents, running = await self._read(key)
         if key in contents.records or running.frontends:
-            await self._burst.over()
-            await self._submit(Delete(key))
+            await self._reloader.pace.turn()
+            await self._batcher.submit(Delete(key))
 
     def forget(self, owner: Owner) -> None:
         self._claims.forget(key_of(owner))
@@ -178,8 +177,8 @@ class HAProxyProvider(Provider):
         return settings
 
     async def _configure(self, spec: BalancerSpec, settings: Settings) -> None:
-        await self._burst.over()
-        await self._submit(Configure(key_of(spec.owner), spec, settings))
+        await self._reloader.pace.turn()
+        await self._batcher.submit(Configure(key_of(spec.owner), spec, settings))
 
     async def _apply_source_ranges(self, spec: BalancerSpec) -> None:
         """To the listeners as they are, so that a refused change leaves no client in that was shut out."""
@@ -232,11 +231,6 @@ class HAProxyProvider(Provider):
             target_limit=limits.MOST_SERVERS // max(1, len(record.settings.node_ports)),
             warnings=[*warnings, unsaved] if unsaved else warnings,
         )
-
-    async def _submit(self, change: Change) -> None:
-        await self._batcher.submit(change)
-        if change.error:
-            raise change.error
 
     async def _apply(self, changes: Sequence[Change]) -> None:
         """Membership goes first, since it is urgent and cheap. Each step fails by itself."""

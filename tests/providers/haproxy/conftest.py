@@ -3,7 +3,7 @@ from uuid import uuid4
 import pytest
 
 from lbsync.provider import BalancerSpec, HealthCheck, Listener, Owner, Target
-from lbsync_providers.haproxy import HAProxyProvider, batching, pacing
+from lbsync_providers.haproxy import HAProxyProvider, pacing
 from tests.lab.processes import becomes
 from tests.providers.haproxy.lab import BASE, HAProxy, Node, loopback_prefix
 
@@ -45,7 +45,7 @@ class Bench:
 
 @pytest.fixture
 async def haproxy(monkeypatch):
-    monkeypatch.setattr(batching, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(pacing, "QUIET_SECONDS", 0.01)
     monkeypatch.setattr(pacing, "LEAST_GAP", 0.01)
     # `timeout check` keeps a busy machine from failing checks that are only 100 ms apart.
     async with HAProxy(BASE.format(connect="5s") + "    timeout check 30s\n") as haproxy:

@@ -17,7 +17,7 @@ from lbsync.provider import (
     Target,
     TargetRejected,
 )
-from lbsync_providers.haproxy import batching, listeners
+from lbsync_providers.haproxy import listeners, pacing
 from tests.lab.processes import becomes, free_port
 from tests.providers.haproxy.lab import Connection, HAProxy, Node, needs_haproxy, occupy, reached
 
@@ -57,10 +57,15 @@ async def test_load_balancer_ip(bench):
 
 async def test_a_burst_reloads_once(bench, haproxy, monkeypatch):
     gone = await bench.serving(bench.a)
-    monkeypatch.setattr(batching, "QUIET_SECONDS", 0.5)
-    before = await haproxy.reloads()
+    before, waiting, turn = await haproxy.reloads(), asyncio.Event(), pacing.ReloadPace.turn
+    with monkeypatch.context() as patch:  # a deletion reads first, so it must not miss the burst
+        patch.setattr(pacing, "QUIET_SECONDS", 3600)
+        patch.setattr(pacing, "_LONGEST_BURST", 3600)
+        patch.setattr(pacing.ReloadPace, "turn", lambda self: waiting.set() or turn(self))
+        deletion = asyncio.create_task(bench.provider.delete(gone.owner))
+        await waiting.wait()
     ensures = [bench.provider.ensure(bench.spec(f"web{n}", [9000 + n])) for n in range(30)]
-    _, *made = await asyncio.gather(bench.provider.delete(gone.owner), *ensures)
+    _, *made = await asyncio.gather(deletion, *ensures)
     assert all(balancer.configured for balancer in made)
     assert await haproxy.reloads() == before + 1
 
