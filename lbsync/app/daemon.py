@@ -27,7 +27,7 @@ from lbsync.kube.resources.nodes import NODES
 from lbsync.kube.resources.services import SERVICES
 from lbsync.kube.resources.slices import SLICES
 from lbsync.kube.watch import Watch
-from lbsync.kube.writer import ServiceWriter
+from lbsync.kube.writer import ServicePatcher
 from lbsync.provider import ConfigError, Provider, ProviderError, load_provider
 from lbsync.settings.groups import Settings
 from lbsync.util.backoff import backoff
@@ -114,7 +114,7 @@ class _Daemon:
         async with asyncio.TaskGroup() as tasks:
             engine = await self._engine(connection, self._provider, tasks) if self._provider else None
             leading = await self._start(connection, engine, tasks)
-            if engine and engine.read.role.standby_sync:
+            if engine and engine.read.standby:
                 tasks.create_task(engine.run())
             if self._elector:
                 await self._elector.acquire()
@@ -124,7 +124,7 @@ class _Daemon:
             if not settings.dry_run:
                 tasks.create_task(publish(ApiWriter(connection, self._check_leader), settings, engine))
             if engine:
-                await (engine.take_over() if engine.read.role.standby_sync else engine.run())
+                await (engine.take_over() if engine.read.standby else engine.run())
 
     async def _engine(self, connection: Connection, provider: Provider, tasks: asyncio.TaskGroup) -> Engine:
         settings = self._settings
@@ -144,7 +144,7 @@ class _Daemon:
         )
         if settings.dry_run:
             return dry_engine(read)
-        services = ServiceWriter(ApiWriter(connection, self._check_leader))
+        services = ServicePatcher(ApiWriter(connection, self._check_leader))
         events = EventRecorder(services.event)
         tasks.create_task(events.run())
         return live_engine(read, provider, services, events.publish, self._check_leader)

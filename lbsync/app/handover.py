@@ -20,7 +20,7 @@ from lbsync.engine.report.events import EventRecorder
 from lbsync.engine.wiring import Engine
 from lbsync.kube.client import ApiReader, ApiWriter, Connection
 from lbsync.kube.lease import own_namespace
-from lbsync.kube.writer import ServiceWriter
+from lbsync.kube.writer import ServicePatcher
 from lbsync.settings.groups import Settings
 
 log = structlog.get_logger()
@@ -45,7 +45,7 @@ class HandoverServer:
         names, metrics = HandoverNames(settings.scope.class_name), HandoverMetrics(registry)
         self._options, self._secrets = options, Secrets(options.secrets)
         self._events = EventRecorder(
-            ServiceWriter(any_replica).event
+            ServicePatcher(any_replica).event
         )  # a standby's webhook has things to say too
         self._handover = Handover(
             options,

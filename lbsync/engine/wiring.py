@@ -15,14 +15,14 @@ from lbsync.engine.report.log import Reporter
 from lbsync.engine.services.controller import Reconciler, ServiceController
 from lbsync.engine.services.dry_run import DryRunReconciler
 from lbsync.engine.services.orphans import OrphanSearch
-from lbsync.engine.services.pool_locks import PoolLocks
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.reconcile import LiveReconciler
-from lbsync.engine.services.service_writer import ServicePatcher, ServiceWriter
+from lbsync.engine.services.service_writer import ServiceWriter
 from lbsync.engine.services.state import ServiceState
 from lbsync.engine.services.turn import WriteSide
 from lbsync.engine.services.write_check import WriteCheck
 from lbsync.kube.watch import Store
+from lbsync.kube.writer import ServicePatcher
 from lbsync.provider import Provider, ProviderError
 
 
@@ -59,8 +59,8 @@ class Engine:
         for service in [state.service for state in read.store.by_uid.values() if state.service.ingress]:
             spec = spec_for(read.scope, service, None, read.provider.capabilities)
             with suppress(ProviderError):
-                await read.provider.observe(read.role.spec(spec, service), Priority.CHANGE)
-        read.role.standby = False
+                await read.provider.observe(read.completed(spec, service), Priority.CHANGE)
+        read.standby = False
         self.controller.wake_all()
 
     def _endpoints_changed(self, affected: set[str], keys: Iterable[str]) -> None:
@@ -104,14 +104,12 @@ def dry_engine(read: ReadSide) -> Engine:
 def live_engine(
     read: ReadSide, provider: Provider, patcher: ServicePatcher, publish: Publish, check_leader: Check
 ) -> Engine:
-    role = read.role
     write = WriteSide(
         read=read,
         provider=ProviderWriter(provider, read.gateway),
         services=ServiceWriter(read, patcher),
-        locks=PoolLocks(read),
-        check=WriteCheck(lambda: None if role.standby else check_leader(), read.stale),
-        reporter=Reporter(Notifier(lambda event: None if role.standby else publish(event)), dry_run=False),
+        check=WriteCheck(lambda: None if read.standby else check_leader(), read.stale),
+        reporter=Reporter(Notifier(lambda event: None if read.standby else publish(event)), dry_run=False),
     )
 
     def drifted(state: ServiceState, drift: str) -> None:

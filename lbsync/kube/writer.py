@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -14,12 +13,13 @@ from lbsync.core.model.objects import Condition, Service
 from lbsync.kube.client import ApiWriter
 from lbsync.kube.listing import decode_reply
 from lbsync.kube.resources.services import SERVICES
+from lbsync.util.durations import format_moment
 
 _SERVICES = msgspec.json.Decoder(SERVICES.shape)
 _AT_ONCE = 16
 
 
-class ServiceWriter:
+class ServicePatcher:
     """Each patch names the UID, so it cannot land on a new Service of the same name."""
 
     def __init__(self, api: ApiWriter) -> None:
@@ -56,7 +56,7 @@ class ServiceWriter:
                 "status": each.status,
                 "reason": each.reason,
                 "message": each.message,
-                "lastTransitionTime": each.since or _now(),
+                "lastTransitionTime": each.since or format_moment(time.time()),
             }
             for each in put
         ]
@@ -64,7 +64,7 @@ class ServiceWriter:
         return await self._patch_status(service, {"conditions": entries})
 
     async def event(self, event: Event) -> None:
-        now, subject = _now(), event.subject
+        now, subject = format_moment(time.time()), event.subject
         about = {
             "kind": subject.kind,
             "namespace": subject.namespace,
@@ -110,7 +110,3 @@ class ServiceWriter:
                 "PATCH", path, action, patch, "application/strategic-merge-patch+json"
             )
         return SERVICES.slim(decode_reply(_SERVICES, body, action))
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

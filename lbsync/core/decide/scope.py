@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
@@ -12,11 +12,13 @@ from lbsync.core.model.objects import Service
 from lbsync.core.model.stored import NO_RECORD, Record, StoredNames
 from lbsync.util.phrases import join_first
 
+_names_of = lru_cache(64)(StoredNames)
+
 
 def record_of(class_name: str, service: Service) -> Record:
     """Another instance's record. One that cannot be read, or is another Service's, promises nothing."""
     try:
-        record = service.record(StoredNames(class_name).record)
+        record = service.record(_names_of(class_name).record)
     except ValueError:
         return NO_RECORD
     return record if record.uid in ("", service.uid) else NO_RECORD

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from lbsync.engine.runtime.outcome import Ending, Outcome
@@ -13,35 +14,23 @@ from lbsync.util.token_bucket import TokenBucket
 _TICK = 1e-6  # a timer may fire this early
 
 
+@dataclass(slots=True)
 class Work:
     """The timing of one key. A reconciler reads it, and tells it of progress through the two methods."""
 
-    __slots__ = (
-        "changed",
-        "changed_at",
-        "failures",
-        "gather_until",
-        "key",
-        "missed_changes",
-        "not_before",
-        "pace",
-        "started_at",
-        "urgent",
-    )
-
-    def __init__(self, key: str) -> None:
-        self.key = key
-        self.urgent = False
-        self.started_at = -math.inf
-        self.changed = False
-        """Something changed since the last plan."""
-        self.changed_at: float | None = None
-        self.missed_changes = False
-        """Changes went unplanned for a while, so whatever happened in between was never seen."""
-        self.failures = 0
-        self.not_before = self.gather_until = -math.inf
-        self.pace = TokenBucket(rate=3, burst=3)
-        """Lets a lone change through at once, and makes a burst wait and share writes."""
+    key: str
+    urgent: bool = False
+    started_at: float = -math.inf
+    changed: bool = False
+    """Something changed since the last plan."""
+    changed_at: float | None = None
+    missed_changes: bool = False
+    """Changes went unplanned for a while, so whatever happened in between was never seen."""
+    failures: int = 0
+    not_before: float = -math.inf
+    gather_until: float = -math.inf
+    pace: TokenBucket = field(default_factory=lambda: TokenBucket(rate=3, burst=3))
+    """Lets a lone change through at once, and makes a burst wait and share writes."""
 
     def planned(self) -> None:
         self.changed = self.missed_changes = False

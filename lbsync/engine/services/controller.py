@@ -17,7 +17,6 @@ from lbsync.engine.runtime.scheduler import Scheduler, Work
 from lbsync.engine.services.progress import Progress
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
-from lbsync.engine.services.targets import restart_delays
 from lbsync.engine.services.write_check import Blocked, WriteBlocked
 from lbsync.kube.access import ApiError
 from lbsync.kube.lease import LeadershipLost
@@ -61,8 +60,8 @@ class ServiceController:
     def affect(self, keys: Iterable[str]) -> None:
         """These Services, by namespace and name, may need other backends now."""
         if self._scheduler.running:
-            for state in self._store.by_keys(keys):
-                self._scheduler.touch(state.service.uid)
+            for key in sorted(keys):
+                self._scheduler.touch(self._store.by_key[key].service.uid)
 
     def wake_all(self) -> None:
         """For when the watches have caught up, and held removals may go ahead."""
@@ -93,8 +92,8 @@ class ServiceController:
         return outcome
 
     async def _take_turn(self, state: ServiceState, work: Work) -> Outcome:
-        if work.missed_changes:
-            restart_delays(state)
+        if work.missed_changes and state.timers:  # a node may have been needed again meanwhile
+            state.timers = replace(state.timers, leaving_since={})
         self._reporter.begin(state.reported)
         try:
             progress = await self._reconciler.reconcile(state, work)

@@ -7,7 +7,6 @@ from lbsync.engine.services.evaluate import evaluate
 from lbsync.engine.services.progress import Progress
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
-from lbsync.engine.services.targets import keep_timers
 from lbsync.engine.services.turn import priority_of
 
 
@@ -22,11 +21,11 @@ class DryRunReconciler:
         if plan.observed and decision:
             state.cache.keep(plan.observed)
             state.cache.read_by(plan.targets.read_by)
-            keep_timers(state, plan.targets.timers)
+            state.timers = plan.targets.timers
             self._reporter.standing(state.reported, decision, plan.observed, plan.targets)
         else:
             state.cache.clear()
-            keep_timers(state, None)
+            state.timers = None
             self._reporter.idle(state.reported)
         self._reporter.predict(state.reported, state.service, plan)
         return Progress(plan.targets.wake_at, failure)

@@ -56,7 +56,7 @@ async def evaluate(
 ) -> Evaluation:
     if not cached:
         state.cache.clear()
-    intent, failure = read.shared.intent(state), None
+    intent, failure = read.intent(state), None
     detach: list[Detach] = []
     try:
         for pool in sorted(intent.detach):

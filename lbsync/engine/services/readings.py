@@ -18,8 +18,6 @@ class Reading(Struct, frozen=True, kw_only=True):
 
     observed: Observed | None = None
     """The last read, with lbsync's successful writes since. None if there has been none."""
-    wrote_at: float = -math.inf
-    """When the last write of targets ended. A read that began earlier shows it only as lbsync expects it."""
     unreadable: str = ""
     """Why the last attempt to read failed."""
     refused: bool = False
@@ -60,7 +58,6 @@ def _reading(state: ServiceState) -> Reading:
     tally, (kind, unreadable) = state.reported.tally, state.read_error or (None, "")
     return Reading(
         observed=state.cache.latest,
-        wrote_at=state.cache.wrote_at,
         unreadable=unreadable,
         refused=kind is Refused,
         failing_since=state.failing_since,

@@ -15,7 +15,7 @@ from lbsync.engine.services.publishing import (
     publish_passthrough,
 )
 from lbsync.engine.services.state import ServiceState
-from lbsync.engine.services.targets import keep_timers, sync_targets
+from lbsync.engine.services.targets import sync_targets
 from lbsync.engine.services.teardown import detach, tear_down
 from lbsync.engine.services.turn import Turn, WriteSide
 
@@ -29,7 +29,7 @@ class LiveReconciler:
         write.services.remember(state)
         if state.durable.released:
             return Progress()
-        intent = write.read.shared.intent(state)
+        intent = write.read.intent(state)
         turn = Turn(state, work, intent, write.read, write, write.check.for_service(state))
         turn.warn(*intent.warnings)
         if intent.abandon:
@@ -73,15 +73,13 @@ async def _own(turn: Turn, spec: BalancerSpec) -> Progress:
 
 async def _attach(turn: Turn, spec: BalancerSpec) -> Progress:
     state, intent = turn.state, turn.intent
-    async with turn.write.locks.writing(state, intent.pools):
+    async with turn.alone_in(intent.pools):
         plan = await evaluate_balancer(state, turn.read, intent, turn.priority)
         turn.warn(*plan.warnings)
         if plan.observed is None:
             turn.write.reporter.idle(state.reported)
             return Progress()
-        if (
-            not intent.pools <= state.durable.record.pools
-        ):  # nodes drop its packets until they know the address
+        if intent.pools - state.durable.record.pools:  # nodes drop its packets until they know the address
             turn.check()
             await publish_passthrough(turn, plan.observed)
         progress = await sync_targets(turn, spec)
@@ -95,7 +93,7 @@ async def _attach(turn: Turn, spec: BalancerSpec) -> Progress:
 async def _let_go(turn: Turn) -> Progress:
     state, write = turn.state, turn.write
     state.cache.clear()
-    keep_timers(state, None)
+    state.timers = None
     write.reporter.idle(state.reported)
     if turn.intent.goal is Goal.RELEASE:
         await clear_conditions(state, write)

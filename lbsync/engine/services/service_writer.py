@@ -1,7 +1,6 @@
 """Writing to a Service: its finalizers, its record and its status. A standby only remembers."""
 
-from collections.abc import Awaitable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Sequence
 
 from msgspec.structs import replace
 
@@ -12,23 +11,8 @@ from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.state import ServiceState
 from lbsync.engine.services.write_check import Blocked, WriteBlocked
 from lbsync.kube.access import ApiError
+from lbsync.kube.writer import ServicePatcher
 from lbsync.util.addresses import canonical_ip
-
-
-class ServicePatcher(Protocol):
-    async def mark(
-        self,
-        service: Service,
-        add: Sequence[str],
-        remove: Sequence[str],
-        annotations: Mapping[str, str | None],
-    ) -> Service: ...
-
-    async def publish(self, service: Service, ingress: Sequence[Ingress]) -> Service: ...
-
-    async def set_conditions(
-        self, service: Service, put: Sequence[Condition], drop: Sequence[str]
-    ) -> Service: ...
 
 
 class ServiceWriter:
@@ -86,7 +70,7 @@ class ServiceWriter:
             await self._write(state, self._patcher.set_conditions(state.service, put, drop))
 
     def _may_write(self, state: ServiceState) -> bool:
-        return not (state.seen.vanished or self._read.role.standby)
+        return not (state.seen.vanished or self._read.standby)
 
     async def _write(self, state: ServiceState, request: Awaitable[Service]) -> Service:
         try:

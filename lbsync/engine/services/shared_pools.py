@@ -1,7 +1,5 @@
 """Questions about an attached pool that several Services name: who has it, and whose its targets are."""
 
-from msgspec.structs import replace
-
 from lbsync.core.cluster.nodes import NodeTargets
 from lbsync.core.decide.intent import Intent, intent_for, successor_record
 from lbsync.core.decide.known import Durable, recall
@@ -10,16 +8,12 @@ from lbsync.core.model.balancer import Capabilities
 from lbsync.core.model.stored import MOST_POOLS, Pools
 from lbsync.core.model.target_set import EMPTY, Ids
 from lbsync.core.plan.observed import Observed
-from lbsync.engine.services.role import Role
 from lbsync.engine.services.state import ServiceState
 from lbsync.engine.services.store import ServiceStore
 
 
 class SharedPools:
-    def __init__(
-        self, store: ServiceStore, scope: Scope, nodes: NodeTargets, can: Capabilities, role: Role
-    ) -> None:
-        self._role = role
+    def __init__(self, store: ServiceStore, scope: Scope, nodes: NodeTargets, can: Capabilities) -> None:
         self._store = store
         self._scope = scope
         self._nodes = nodes
@@ -31,12 +25,7 @@ class SharedPools:
     def intent(self, state: ServiceState) -> Intent:
         """A Service's intent, given the others that want its pools."""
         rival = self.older_rival(state, state.seen.named) if state.seen.named else ""
-        intent = intent_for(state.seen, self.durable(state), self._scope, self._can, rival)
-        if intent.spec and self._nodes.without_ip_mode:
-            intent = replace(intent, spec=replace(intent.spec, ip_mode_works=False))
-        if self._role.standby_sync and intent.spec:
-            return replace(intent, spec=self._role.spec(intent.spec, state.service))
-        return intent
+        return intent_for(state.seen, self.durable(state), self._scope, self._can, rival)
 
     def older_rival(self, state: ServiceState, pools: Pools) -> str:
         """Its key, or nothing."""

@@ -40,7 +40,7 @@ class ServiceState:
     failing_since: float = math.inf
     """Written by controller.py."""
     timers: Timers | None = None
-    """Written by targets.py."""
+    """Written during a turn, by the reconciler that acts on the plan."""
     rejections: Rejections = field(default_factory=Rejections)
     """Written by rejections.py."""
     record_pace: Retry = field(default_factory=Retry)

@@ -1,6 +1,6 @@
 """The Services that this instance looks after, by UID, so a namesake never inherits a load balancer."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -34,9 +34,6 @@ class ServiceStore:
         self._pools_of = pools_of
         self._by_pool: dict[str, dict[ServiceState, None]] = {}
         self._indexed: dict[ServiceState, Pools] = {}
-
-    def by_keys(self, keys: Iterable[str]) -> Iterator[ServiceState]:
-        return (self.by_key[key] for key in sorted(keys))
 
     def neighbours(self, state: ServiceState, pools: Iterable[str]) -> list[ServiceState]:
         """The other Services that may use any of these pools, and name it or still have targets in it."""

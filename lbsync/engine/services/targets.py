@@ -4,20 +4,16 @@ import math
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from msgspec.structs import replace
-
 from lbsync.core.model.balancer import BalancerSpec
 from lbsync.core.model.target_set import EMPTY
 from lbsync.core.plan.balancers import attach_problem
 from lbsync.core.plan.observed import Observed
 from lbsync.core.plan.plan import TargetPlan
-from lbsync.core.plan.timers import Timers
 from lbsync.engine.services.drains import poll_drains
 from lbsync.engine.services.evaluate import TargetEvaluation, evaluate_targets
 from lbsync.engine.services.progress import Progress
 from lbsync.engine.services.recording import Recording
 from lbsync.engine.services.rejections import RejectedAdds
-from lbsync.engine.services.state import ServiceState
 from lbsync.engine.services.turn import Turn
 from lbsync.engine.services.write_check import Blocked
 from lbsync.provider import Busy, ProviderError, TargetRejected, Throttled
@@ -32,17 +28,6 @@ class Then(Enum):
     PLAN_AGAIN = auto()
     """It waited or wrote, so the plan may be out of date."""
     STOP = auto()
-
-
-def keep_timers(state: ServiceState, timers: Timers | None) -> None:
-    """Only the code that acts on a plan stores its timers."""
-    state.timers = timers
-
-
-def restart_delays(state: ServiceState) -> None:
-    """For when changes went unplanned: a node may have been needed again meanwhile."""
-    if state.timers:
-        state.timers = replace(state.timers, leaving_since={})
 
 
 async def sync_targets(turn: Turn, spec: BalancerSpec) -> Progress:
@@ -92,7 +77,7 @@ class _Sync:
         """A change that follows a write is left to the queue, so that many share the next write."""
         if not (self._wrote and self._work.changed):
             return Then.GO_ON
-        keep_timers(self._state, planned.plan.timers)
+        self._state.timers = planned.plan.timers
         return Then.STOP
 
     async def read_health(self, planned: TargetEvaluation) -> Then:
@@ -109,7 +94,7 @@ class _Sync:
 
     async def record(self, planned: TargetEvaluation) -> Then:
         """Commits to the plan: what a restart must know of it goes on the Service before any write."""
-        keep_timers(self._state, planned.plan.timers)
+        self._state.timers = planned.plan.timers
         self._work.planned()
         return Then.PLAN_AGAIN if await self._recording.save(planned) else Then.GO_ON
 

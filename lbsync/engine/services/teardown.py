@@ -30,9 +30,8 @@ async def _delete_owned(turn: Turn) -> Progress:
     state, read, write, check = turn.state, turn.read, turn.write, _removal_check(turn)
     spec = spec_for(read.scope, state.service, None, read.provider.capabilities)
     if await read.observer.may_be_unseen(state, spec, turn.priority):
-        return Progress.unfinished(
-            read.clock() + _POLL
-        )  # an adapter that cannot find it would report success
+        # An adapter that cannot find it would report success.
+        return Progress.unfinished(read.clock() + _POLL)
     await write.provider.turn(turn.priority)
     await write.provider.delete(read.scope.owner(state.service), check)
     write.reporter.balancer_diff(state.service, Action.DELETE)
@@ -65,7 +64,7 @@ async def detach(turn: Turn) -> Progress:
         state.cache.discard()
     check, progress, gone = _removal_check(turn), Progress(), set()
     for pool in sorted(intent.detach):
-        async with write.locks.writing(state, frozenset({pool})):
+        async with turn.alone_in(frozenset({pool})):
             plan = await evaluate_detach(state, turn.read, pool, turn.priority)
             turn.warn(*plan.warnings)
             progress &= _wait_for_heir(turn, plan) if plan.spared is None else await _leave(turn, plan, check)

@@ -1,14 +1,18 @@
 """What the live reconciler's steps share, beyond the read side."""
 
-from dataclasses import dataclass
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from lbsync.core.decide.intent import Intent
 from lbsync.core.model.events import Notice
+from lbsync.core.model.stored import Pools
 from lbsync.engine.gateway.calls import ProviderWriter
 from lbsync.engine.gateway.rate_limit import Priority
 from lbsync.engine.report.log import Reporter
 from lbsync.engine.runtime.scheduler import Work
-from lbsync.engine.services.pool_locks import PoolLocks
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.services.service_writer import ServiceWriter
 from lbsync.engine.services.state import ServiceState
@@ -24,9 +28,9 @@ class WriteSide:
     read: ReadSide
     provider: ProviderWriter
     services: ServiceWriter
-    locks: PoolLocks
     check: WriteCheck
     reporter: Reporter
+    pool_locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,3 +51,15 @@ class Turn:
 
     def warn(self, *notices: Notice) -> None:
         self.write.reporter.warn(self.state.reported, self.state.service, notices)
+
+    @asynccontextmanager
+    async def alone_in(self, pools: Pools) -> AsyncIterator[None]:
+        """One Service at a time in an attached pool, so that passing a pool on never has two writers."""
+        async with AsyncExitStack() as held:
+            for pool in sorted(pools):
+                await held.enter_async_context(self.write.pool_locks.setdefault(pool, asyncio.Lock()))
+            for other in self.read.store.neighbours(self.state, pools):
+                if other.cache.observed and pools & other.cache.observed.pools:
+                    other.cache.discard()
+                    self.read.store.on_change(other)
+            yield

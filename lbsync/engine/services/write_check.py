@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from lbsync.core.decide.known import Seen
 from lbsync.engine.gateway.calls import Check
 from lbsync.engine.services.state import ServiceState
 
@@ -45,10 +46,11 @@ class WriteCheck(Struct, frozen=True):
 
     def for_service(self, state: ServiceState) -> "WriteCheck":
         """Stops a write once the Service has been paused, deleted or aimed elsewhere since now."""
+        seen = state.seen
+        return self.only_while(
+            lambda: state.seen is seen or _asked(state.seen) == _asked(seen), Blocked.INTENT_CHANGED
+        )
 
-        def asked() -> tuple[object, ...]:
-            seen = state.seen
-            return seen.options, seen.leaving, seen.service.type, seen.service.class_name
 
-        decided_on = asked()
-        return self.only_while(lambda: asked() == decided_on, Blocked.INTENT_CHANGED)
+def _asked(seen: Seen) -> tuple[object, ...]:
+    return seen.options, seen.leaving, seen.service.type, seen.service.class_name
