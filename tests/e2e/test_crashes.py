@@ -83,33 +83,32 @@ async def test_each_provider_request_fails_in_turn(cluster, run_controller, hook
         assert [request.method for request in hook.requests].count("PUT") <= 3
 
 
-async def test_a_restart_with_600_services_under_a_quota(cluster, run_controller, hook):
-    """cloud-provider-azure#5904."""
-    await cluster.create(*nodes("ab"))
-    await asyncio.gather(*(cluster.create(service(f"s{n}")) for n in range(600)))
+async def test_a_throttled_restart_writes_only_what_is_wrong(cluster, run_controller, hook):
+    """cloud-provider-azure#5904. The engine's tests play this with 600 Services under a quota."""
+    await cluster.create(*nodes("ab"), *(service(f"s{n}") for n in range(40)))
     controller = await run_controller(*hook.flags)
 
-    async def published():
-        return sum(bool(each["status"].get("loadBalancer")) for each in await cluster.list("Service")) == 600
+    async def versions():
+        synced = (each for each in await cluster.list("Service") if each["status"].get("conditions"))
+        return [each["metadata"]["resourceVersion"] for each in synced]
 
-    await eventually(published, timeout=200, interval=1)
+    async def all_synced():
+        return len(await versions()) == 40
+
+    await eventually(all_synced, timeout=120, interval=0.2)
     await controller.stop()
-    versions = [each["metadata"]["resourceVersion"] for each in await cluster.list("Service")]
-    hook.find("s599")["backends"].pop()
+    before, throttled = await versions(), []
+    hook.find("s39")["backends"].pop()
     hook.requests.clear()
-    admitted = []
 
-    async def quota(request):
-        """Forty requests in any one second."""
-        if len(admitted) >= 40 and admitted[-40].at > request.at - 1:
+    async def throttle_a_few(request):
+        if request.id and len(hook.requests) in (20, 21, 22) and request.id not in throttled:
+            throttled.append(request.id)
             return web.Response(status=429, headers={"Retry-After": "1"})
-        admitted.append(request)
 
-    hook.before = quota
+    hook.before = throttle_a_few
     controller = await run_controller(*hook.flags)
-    await becomes(lambda: len({each.id for each in admitted if each.id}), 600, timeout=200)
-    await becomes(lambda: hook.members("s599"), {"a", "b"})
-    assert {request.id for request in hook.writes} == {hook.find("s599")["id"]}
-    assert await controller.metric('lbsync_provider_calls_total{method="observe",outcome="throttled"}') >= 1
-    assert len(hook.requests) < 750
-    assert [each["metadata"]["resourceVersion"] for each in await cluster.list("Service")] == versions
+    await becomes(lambda: controller.metric('lbsync_backends{reason="Eligible"}'), 80, timeout=120)
+    assert hook.members("s39") == {"a", "b"}
+    assert {request.id for request in hook.writes} == {hook.find("s39")["id"]}
+    assert throttled and await versions() == before

@@ -10,11 +10,13 @@ from tests.lab.processes import becomes, eventually
 from tests.lab.proxy import FaultyProxy
 
 LEASE = "lbsync-d84320750d"
+SHORT = {"lease": "10s", "renew": "9s"}
+"""For a leader that is to miss its deadline. The others cannot, however busy the machine is."""
 
 
 @pytest.fixture
 def replica(run_controller, hook, tmp_path):
-    async def start(name, *flags, lease="6s", renew="4s", **options):
+    async def start(name, *flags, lease="1h", renew="30m", **options):
         (tmp_path / name).write_text(name)
         timing = f"--leader-elect-lease-duration={lease}", f"--leader-elect-renew-deadline={renew}"
         own = f"--provider-option=token-file={tmp_path / name}", "--leader-elect-retry-period=200ms"
@@ -39,7 +41,7 @@ async def start_pair(cluster, replica, *flags, **options):
 
 
 async def test_sigterm_hands_over_without_waiting_out_the_lease(cluster, replica, hook):
-    leader, standby = await start_pair(cluster, replica, lease="1h", renew="30m")
+    leader, standby = await start_pair(cluster, replica)
     assert callers(hook.requests) == ["first"]
     hook.find("web")["backends"].pop()
     assert await leader.stop() == 0
@@ -51,6 +53,7 @@ async def test_sigterm_hands_over_without_waiting_out_the_lease(cluster, replica
 async def test_a_killed_leader_is_succeeded(cluster, replica, hook):
     leader, _ = await start_pair(cluster, replica)
     leader.kill()
+    await cluster.patch("Lease", LEASE, {"spec": {"leaseDurationSeconds": 1}}, "kube-system")
     await cluster.delete("Service", "web")
     await becomes(lambda: cluster.get("Service", "web"), None)
     assert hook.balancers == {}
@@ -58,7 +61,7 @@ async def test_a_killed_leader_is_succeeded(cluster, replica, hook):
 
 
 async def test_a_frozen_leader_never_writes_again(cluster, replica, hook):
-    leader, _ = await start_pair(cluster, replica)
+    leader, _ = await start_pair(cluster, replica, **SHORT)
     leader.signal(signal.SIGSTOP)
     await cluster.cordon("a")  # this event waits in the frozen leader's socket
     await becomes(lambda: hook.members("web"), {"b", "c"})
@@ -74,7 +77,7 @@ async def test_a_frozen_leader_never_writes_again(cluster, replica, hook):
 async def test_a_leader_that_is_cut_off_stops_before_its_successor_starts(cluster, replica, hook, fault):
     async with FaultyProxy(cluster.plane) as proxy:
         leader, standby = await start_pair(
-            cluster, replica, "--resync-period=50ms", kubeconfig=proxy.kubeconfig
+            cluster, replica, "--resync-period=50ms", kubeconfig=proxy.kubeconfig, **SHORT
         )
 
         async def keep_drifting(request):

@@ -17,8 +17,8 @@ async def test_from_creation_to_deletion(cluster, run_controller, hook):
     local = await cluster.create(service("web"), service("local", "Local"))
 
     await becomes(lambda: cluster.ingress("local"), ingress("203.0.113.1", "VIP"))
-    await becomes(lambda: hook.members("web"), {"a", "b", "c"})
-    assert hook.members("local") == {"a", "b", "c"}
+    await eventually(lambda: cluster.ingress("web"))
+    assert hook.members("web") == hook.members("local") == {"a", "b", "c"}
     assert await cluster.finalizers("local") == [FINALIZER]
     system_uid = (await cluster.get("Namespace", "kube-system"))["metadata"]["uid"]
     uid = local["metadata"]["uid"]
@@ -35,8 +35,13 @@ async def test_from_creation_to_deletion(cluster, run_controller, hook):
     await becomes(lambda: hook.members("web"), {"b", "c"})
     await eventually(lambda: controller.records("backends.kept"))
     assert hook.members("local") == {"a", "b", "c"}
-    assert [request.method for request in hook.requests][:2] == ["GET", "PATCH"]
-    diff = controller.records("backends.diff")[-1]
+    assert [each.method for each in hook.requests if each.id == hook.find("web")["id"]][:2] == [
+        "GET",
+        "PATCH",
+    ]
+    [diff] = await eventually(
+        lambda: [each for each in controller.records("backends.diff") if each["remove"]]
+    )
     assert (diff["service"], diff["dry_run"], diff["add"]) == ("default/web", False, [])
     assert [(entry["node"], entry["reason"]) for entry in diff["remove"]] == [("a", "Cordoned")]
 
@@ -207,7 +212,12 @@ async def test_dual_stack_with_the_mock_across_a_restart(cluster, run_controller
     await cluster.create(node("a", "192.0.2.1", "2001:db8::1"), node("b", "192.0.2.2"))
     await cluster.create(service("web", ipFamilyPolicy="RequireDualStack"))
     controller = await run_controller(*flags)
-    await eventually(lambda: cluster.ingress("web"))
+
+    async def conditions():
+        """The last thing that a first sync writes."""
+        return (await cluster.get("Service", "web"))["status"].get("conditions")
+
+    await eventually(conditions)
     added = [(entry["node"], entry["target"]) for entry in controller.records("backends.diff")[0]["add"]]
     assert added == [("a", "192.0.2.1"), ("b", "192.0.2.2"), ("a", "2001:db8::1")]
     await controller.stop()

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from lbsync.provider import Health, HealthCheck, Listener
+from lbsync_providers.haproxy import records
 from tests.lab.processes import becomes, eventually
 from tests.providers.haproxy.lab import needs_haproxy, reached
 
@@ -37,9 +38,13 @@ async def test_a_target_is_healthy_only_on_every_port(bench, haproxy, command):
 
 
 @pytest.mark.parametrize("how", ["restart", "reload by hand"])
-async def test_only_checked_servers_get_traffic_after_a_restart_and_no_client_is_lost(bench, haproxy, how):
-    bench.provider = bench.restarted(check_interval="2s")
+async def test_only_checked_servers_get_traffic_after_a_restart_and_no_client_is_lost(
+    bench, haproxy, monkeypatch, how
+):
     spec = await bench.serving(bench.a)
+    monkeypatch.setattr(records, "_LONGEST_HOLD", 60)  # so that the clients outwait a busy machine
+    bench.provider = bench.restarted(check_interval="60s")
+    await bench.provider.ensure(spec)
     bench.nodes["b"].healthy, bench.nodes["c"].frozen = False, True
     await bench.provider.update_targets(spec, [bench.b, bench.c], ())
     bench.nodes["a"].checks_may_end.clear()

@@ -138,17 +138,20 @@ async def test_an_endless_reply_is_cut_off(bench, haproxy, monkeypatch):
 
 async def test_reloads_are_paced_and_membership_does_not_wait_for_them(bench, monkeypatch):
     spec, flipped = await bench.serving(bench.a, bench.b), flips(bench.spec("flipped", [9090]))
-    monkeypatch.setattr(pacing, "LEAST_GAP", 1.5)
+    monkeypatch.setattr(pacing, "LEAST_GAP", 0.3)
     starts, reload = [], Master.reload
     monkeypatch.setattr(Master, "reload", lambda self: starts.append(time.monotonic()) or reload(self))
+    await bench.provider.ensure(next(flipped))
+    await bench.provider.ensure(next(flipped))
+    assert starts[1] - starts[0] >= 0.3
 
+    monkeypatch.setattr(pacing, "LEAST_GAP", 3600)
+    monkeypatch.setattr(pacing, "_LONGEST_GAP", 3600)
     await bench.provider.ensure(next(flipped))
     waiting = asyncio.create_task(bench.provider.ensure(next(flipped)))
     await asyncio.sleep(0)
     await bench.provider.update_targets(spec, (), [bench.a])
-    assert len(starts) == 1
-    await waiting
-    assert starts[1] - starts[0] >= 1.5
+    assert len(starts) == 3 and waiting.cancel()
 
 
 async def test_old_workers_are_bounded_and_one_namespace_gets_half(bench, haproxy):
