@@ -6,10 +6,10 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from lbsync.core.cluster.state import ClusterState
-from lbsync.core.handover.balancers import BalancerTimes, balancer_times
+from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.handover.facts import Facts
 from lbsync.core.handover.model import TEMPLATE_HASH, OwnerReference, Pod, Workload
-from lbsync.core.handover.services import ServiceView, endpoints_by_pod, uses_handover
+from lbsync.core.handover.services import ServiceView, service_view, uses_handover
 from lbsync.core.model.annotations import read_options
 from lbsync.core.model.objects import Endpoint, Service
 from lbsync.diagnose.components import CALICO, recognise
@@ -47,15 +47,9 @@ class Outlook:
 
     def view(self, service: Service) -> ServiceView:
         if service.key not in self._views:
-            options, nodes = read_options(service.annotations), self._cluster.nodes.by_name
-            endpoints = endpoints_by_pod(self._cluster.slices_of(service.key))
-            hosts = sorted({each.node for each in endpoints.values()} & nodes.keys())
             own = self.survey.own_times if self.survey.looks_after(service) else None
-            times = balancer_times(service, options, nodes[hosts[0]].provider_id if hosts else "", own)
-            view = ServiceView(
-                service=service, may_surge=options.handover == "on", endpoints=endpoints, times=times
-            )
-            self._views[service.key] = view
+            options = read_options(service.annotations)
+            self._views[service.key] = service_view(self._cluster, service, options, own)
         return self._views[service.key]
 
     def facts(self, name: str) -> Facts:

@@ -68,12 +68,9 @@ class PodWriter:
         }
         await self._api.send("POST", f"{_path(pod)}/eviction", "create pods/eviction", eviction)
 
-    async def create(self, namespace: str, manifest: object) -> Pod:
-        body = await self._api.send("POST", f"/api/v1/namespaces/{namespace}/pods", "create pods", manifest)
-        return slim_pod(decode_reply(_PODS, body, "create pods"), self._mark)
-
-    async def delete(self, pod: Pod) -> None:
-        await self._api.send("DELETE", _path(pod), "delete pods", {"preconditions": {"uid": pod.uid}})
+    async def delete(self, pod: Pod) -> Pod:
+        body = await self._api.send("DELETE", _path(pod), "delete pods", {"preconditions": {"uid": pod.uid}})
+        return slim_pod(decode_reply(_PODS, body, "delete pods"), self._mark)
 
     async def _patch(self, pod: Pod, change: dict[str, Any], spec: object = None, query: str = "") -> Pod:
         same = {"resourceVersion": pod.version} if pod.version else {"uid": pod.uid}

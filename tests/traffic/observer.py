@@ -2,7 +2,7 @@
 
 import asyncio
 
-from lbsync.core.handover.mark import read_mark
+from lbsync.core.handover.mark import Phase, read_mark
 from lbsync.core.handover.names import HandoverNames
 from tests.lab.nodes.fleet import is_ready
 from tests.lab.objects import CLASS
@@ -11,9 +11,9 @@ _MARK = HandoverNames(CLASS).mark
 
 
 def phase_of(pod):
-    """Its step in a handover, if it is in one."""
+    """Its step in a handover, if it is in one. A pod that lbsync deletes gets no last mark."""
     mark = read_mark(pod["metadata"].get("annotations", {}).get(_MARK), pod["metadata"]["uid"])
-    return mark and mark.phase
+    return mark and (Phase.FINISH if "deletionTimestamp" in pod["metadata"] else mark.phase)
 
 
 class Observer:

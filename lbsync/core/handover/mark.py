@@ -1,13 +1,6 @@
 """The mark: all the state of one handover, stored as JSON in an annotation on the held pod.
 
-      request                        gates pass             gates pass
-    ----------->  WAIT  ---------------------->  DRAIN  ------------->  FINISH  ----> the pod has gone
-                  |  ^                             |                      |
-       called off |  +------- the other pods stop serving ----------------+
-                  v
-               no mark                 At the deadline, or when holding gains nothing, any phase -> FINISH.
-
-This is a stored format. See docs/guarantees.md before changing it.
+docs/drains.md draws the phases. This is a stored format: see docs/guarantees.md before changing it.
 """
 
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""The next step of every held pod in a namespace. The phases are drawn in mark.py; the waits are gates.py."""
+"""The next step of every held pod in a namespace. docs/drains.md draws the phases; gates.py has the waits."""
 
 import math
 from collections.abc import Iterator

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from lbsync.core.handover.balancers import BalancerTimes
+from lbsync.core.cluster.state import ClusterState
+from lbsync.core.handover.balancers import BalancerTimes, balancer_times
 from lbsync.core.handover.model import Pod
 from lbsync.core.model.annotations import ATTACH, ServiceOptions
 from lbsync.core.model.balancer import Health
@@ -36,6 +37,8 @@ class ServiceView(Struct, frozen=True, kw_only=True, dict=True):
     """By the pod's name."""
     working_since: Mapping[str, float] = {}
     """When the leader first saw each endpoint work."""
+    passing_since: Mapping[str, float] = {}
+    """By node, since when the leader has seen one endpoint or another work there, with no gap."""
     times: BalancerTimes = BalancerTimes()
     pool: PoolView | None = None
     """None for a load balancer that lbsync does not write."""
@@ -58,6 +61,21 @@ class ServiceView(Struct, frozen=True, kw_only=True, dict=True):
 
     def selects(self, pod: Pod) -> bool:
         return bool(self.service.selector) and self.service.selector.items() <= pod.labels.items()
+
+
+def service_view(
+    cluster: ClusterState,
+    service: Service,
+    options: ServiceOptions,
+    own: BalancerTimes | None,
+    pool: PoolView | None = None,
+) -> ServiceView:
+    """`own` are the provider's times, if lbsync writes the pool."""
+    endpoints, nodes = endpoints_by_pod(cluster.slices_of(service.key)), cluster.nodes.by_name
+    host = min((each.node for each in endpoints.values() if each.node in nodes), default=None)
+    times = balancer_times(service, options, nodes[host].provider_id if host else "", own)
+    may_surge = options.handover == "on"
+    return ServiceView(service=service, may_surge=may_surge, endpoints=endpoints, times=times, pool=pool)
 
 
 def is_balanced(service: Service) -> bool:

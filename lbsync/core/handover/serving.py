@@ -58,12 +58,11 @@ def working_since(facts: Facts, service: ServiceView, name: str) -> float:
 
 
 def _passes_from(held: Held, service: ServiceView, other: Endpoint) -> float:
-    """Any ready pod on a node makes it pass its check, the held one too."""
-    beside = [other] if service.times.targets_pods else service.by_node[other.node]
-    return (
-        min(working_since(held.facts, service, each.pod) for each in beside if each.working)
-        + held.facts.timing.kube_proxy
-    )
+    """Any ready pod on a node makes it pass its check, even one that has drained since."""
+    since = working_since(held.facts, service, other.pod)
+    if not service.times.targets_pods:
+        since = service.passing_since.get(other.node, since)
+    return since + held.facts.timing.kube_proxy
 
 
 def _every_check_fails(held: Held, service: ServiceView, pool: PoolView) -> bool:

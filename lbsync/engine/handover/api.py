@@ -10,6 +10,7 @@ from lbsync.kube.listing import get_one, list_all
 from lbsync.kube.pod_writer import MERGE_PATCH, PodWriter
 from lbsync.kube.resources.base import Resource
 from lbsync.kube.resources.config_maps import config_maps_in
+from lbsync.kube.resources.pods import pods_in
 from lbsync.kube.sentinel_pod import sentinel_manifest
 from lbsync.kube.terminating import can_show_terminating, show_terminating
 from lbsync.kube.watch import Store, Watch
@@ -45,7 +46,7 @@ class ApiPods(PodWriter):
         options = self._options
         image = options.sentinel_image, options.sentinel_pull_secrets
         manifest = sentinel_manifest(node, self._names, *image, deployment_uid, daemon_set_uid)
-        await self.create(options.sentinel_namespace, manifest)
+        await self._writer.send("POST", pods_in(options.sentinel_namespace, "").path, "create pods", manifest)
 
     async def record_drained(self, change: Mapping[str, str | None]) -> None:
         path = f"{config_maps_in(self._options.sentinel_namespace).path}/{self._names.owner}"

@@ -1,7 +1,7 @@
 """The pods, workloads and budgets of one namespace. They are watched only while a handover goes on there."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,8 +29,7 @@ class Namespace:
         self._workloads: dict[str, dict[str, Workload]] = {kind: {} for kind in WORKLOAD_KINDS}
         self._budgets: dict[str, Budget] = {}
         self._shared_claims: dict[str, bool] = {}
-        self._working_since: dict[str, Mapping[str, float]] = {}
-        """By Service and pod, as of the last turn."""
+        self._last_turn: dict[str, ServiceView] = {}
         self._watches = [
             api.watch(pods_in(name, context.names.mark), self.pods.feed(name), on_change),
             api.watch(budgets_in(name), _by_name(self._budgets, on_change), on_change),
@@ -57,9 +56,8 @@ class Namespace:
         return [pod for pod in self.pods if (pod.mark or pod.stray_from) and not is_sentinel(pod)]
 
     async def facts(self) -> Facts:
-        for claim in {
-            claim for pod in self.in_handover() for claim in pod.claims
-        } - self._shared_claims.keys():
+        claims = {claim for pod in self.in_handover() for claim in pod.claims}
+        for claim in claims - self._shared_claims.keys():
             self._shared_claims[claim] = bool(await self._api.get(shared_claims_in(self.name), claim))
         facts = replace(
             self._context.facts(self.name, {pod.name for pod in self.in_handover()}),
@@ -71,17 +69,22 @@ class Namespace:
             not_shown=self.not_shown,
         )
         services = [self._timed(facts, each) for each in facts.services]
-        self._working_since = {each.name: each.working_since for each in services}
+        self._last_turn = {each.name: each for each in services}
         return replace(facts, services=services)
 
     def _timed(self, facts: Facts, service: ServiceView) -> ServiceView:
-        seen = self._working_since.get(service.name)
-        times = {
-            name: working_since(facts, service, name) if seen is None else seen.get(name, facts.now)
-            for name, endpoint in service.endpoints.items()
-            if endpoint.working
-        }
-        return replace(service, working_since=times)
+        last = self._last_turn.get(service.name)
+        pods: dict[str, float] = {}
+        nodes: dict[str, float] = {}
+        for each in (each for each in service.endpoints.values() if each.working):
+            at = (
+                last.working_since.get(each.pod, facts.now)
+                if last
+                else working_since(facts, service, each.pod)
+            )
+            before = last.passing_since.get(each.node, at) if last else at
+            pods[each.pod], nodes[each.node] = at, min(before, nodes.get(each.node, at))
+        return replace(service, working_since=pods, passing_since=nodes)
 
 
 def _by_name(found: dict[str, Any], on_change: Callable[[], None]) -> Store[Any]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lbsync.core.handover.facts import Facts
 from lbsync.core.handover.mark import Cause, Phase
+from lbsync.core.handover.model import Pod
 from lbsync.core.handover.planner import plan_handovers
 from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.handover.steps import Step, finished
@@ -22,7 +23,7 @@ from lbsync.engine.report.log import BUG
 from lbsync.engine.runtime.outcome import Outcome
 from lbsync.engine.runtime.scheduler import Scheduler, Work
 from lbsync.kube.access import ApiError
-from lbsync.kube.resources.pods import POSSIBLY_ISOLATED, pods_in
+from lbsync.kube.resources.pods import POSSIBLY_ISOLATED, strays_in
 
 log = structlog.get_logger()
 _NAMESPACES_AT_ONCE, _WRITES_AT_ONCE = 32, 8
@@ -68,13 +69,13 @@ class PodController:
         """An isolated pod may have lost its mark while nobody watched."""
         for where in self._context.options.namespaces or [""]:
             try:
-                pods = await self._api.find(
-                    pods_in(where, self._context.names.mark), labelSelector=POSSIBLY_ISOLATED
+                strays = await self._api.find(
+                    strays_in(where, self._context.names.mark), labelSelector=POSSIBLY_ISOLATED
                 )
             except ApiError as error:
                 self._context.reporter.trouble(str(error))
             else:
-                for namespace in sorted({pod.namespace for pod in pods if pod.stray_from}):
+                for namespace in sorted({pod.namespace for pod in strays if pod}):
                     self._scheduler.touch(namespace)
 
     def _has_marks(self, namespace: str) -> bool:
@@ -127,10 +128,10 @@ class PodController:
         return Outcome.waiting(self._loop.time() + again_at - context.clock() + 1e-3)
 
     async def _apply(self, step: Step, facts: Facts, namespace: Namespace | None) -> None:
-        pod = step.pod
+        pod, deletes = step.pod, step.mark is not None and step.mark.cause is Cause.DELETION
         if step.writes:
             try:
-                pod = await self._api.write(step)
+                pod = await (self._delete(step) if step.remove and deletes else self._api.write(step))
             except ApiError as error:
                 if namespace and (step.adopter or step.lifetime) and error.status in (400, 403, 422):
                     namespace.not_isolated[pod.uid] = str(error)  # as by an admission policy
@@ -138,11 +139,17 @@ class PodController:
             self._context.marked.pods.written(pod)
             if namespace:
                 namespace.pods.written(pod)
-            self._context.reporter.step(
-                "pod", step, [each for each in facts.services if pod.name in each.endpoints]
-            )
-        if step.remove and step.mark:
-            await (self._api.evict(pod) if step.mark.cause is Cause.EVICTION else self._api.delete(pod))
+            services = [each for each in facts.services if pod.name in each.endpoints]
+            self._context.reporter.step("pod", step, services)
+        if step.remove and not pod.terminating:
+            await (self._api.delete(pod) if deletes else self._api.evict(pod))
+
+    async def _delete(self, step: Step) -> Pod:
+        """A last write would wake the controller, which may ask for another pod just as this one goes."""
+        try:
+            return await self._api.delete(step.pod)
+        except ApiError:
+            return await self._api.write(step)  # so that the controller's next request is admitted
 
     async def _let_go(self, name: str, why: str) -> None:
         """lbsync cannot look after the namespace's pods, so none is held in vain. It decides nothing."""

@@ -6,9 +6,8 @@ from typing import TypeVar
 from msgspec import Struct
 
 from lbsync.core.cluster.state import ClusterState
-from lbsync.core.handover.balancers import balancer_times
 from lbsync.core.handover.model import TEMPLATE_HASH
-from lbsync.core.handover.services import ServiceView, endpoints_by_pod, uses_handover
+from lbsync.core.handover.services import ServiceView, service_view, uses_handover
 from lbsync.core.model.annotations import ServiceOptions, read_options
 from lbsync.core.model.objects import Service, Slice
 from lbsync.engine.handover.interfaces import Pools
@@ -71,14 +70,10 @@ class Services:
         return list(self._namespaces)
 
     def _view(self, entry: _Entry) -> ServiceView:
-        service, nodes = entry.service, self._cluster.nodes.by_name
-        endpoints = endpoints_by_pod(self._cluster.slices_of(service.key))
-        hosts = {each.node for each in endpoints.values()}
-        pool = self._pools.view(service.key, hosts if service.local else ())
-        provider_id = next((nodes[name].provider_id for name in sorted(hosts) if name in nodes), "")
-        times = balancer_times(service, entry.options, provider_id, self._pools.times if pool else None)
-        may_surge = entry.options.handover == "on"
-        return ServiceView(service=service, may_surge=may_surge, endpoints=endpoints, times=times, pool=pool)
+        service = entry.service
+        slices = self._cluster.slices_of(service.key) if service.local else ()
+        pool = self._pools.view(service.key, {each.node for piece in slices for each in piece.endpoints})
+        return service_view(self._cluster, service, entry.options, self._pools.times if pool else None, pool)
 
     def _put_service(self, service: Service) -> None:
         here, options = (

@@ -112,6 +112,15 @@ def pods_in(namespace: str, mark: str) -> Resource[Pod]:
     return Resource("Pod", "pods", folder, WirePod, lambda wire: slim_pod(wire, mark))
 
 
+def strays_in(namespace: str, mark: str) -> Resource[Pod | None]:
+    """All but the isolated pods that have lost their mark are read as None, and so cost no memory."""
+
+    def stray(wire: WirePod) -> Pod | None:
+        return pod if (pod := slim_pod(wire, mark)).stray_from else None
+
+    return Resource("Pod", "pods", pods_in(namespace, mark).group_path, WirePod, stray)
+
+
 def slim_pod(wire: WirePod, mark: str) -> Pod:
     meta, spec = wire.metadata, wire.spec
     annotations, containers, volumes = meta.annotations or {}, spec.containers or [], spec.volumes or []

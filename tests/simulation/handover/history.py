@@ -181,6 +181,8 @@ async def play(setup, acts, seed, stalled, limits=None):
             ):
                 continue
             site.judge.broken.append(f"{act[1:]} ends after {limit:.0f} s without handover, but not with it")
+        if len(acts) == 1 and acts[0][1] != "roll_back" and not site.judge.losses:
+            site.judge.broken += [f"a needless Warning: {each}" for each in site.said("HandoverInterrupted")]
         await _clean_up(site, tasks)
         bugs = [each.message for each in site.lbsync.events if BUG in each.message]
         return [], site.judge.broken + bugs

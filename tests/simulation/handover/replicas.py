@@ -18,6 +18,7 @@ from lbsync.engine.report.metrics import Metrics
 from lbsync.engine.services.read_side import ReadSide
 from lbsync.engine.wiring import live_engine
 from lbsync.kube.access import ApiError
+from lbsync.kube.resources.pods import POSSIBLY_ISOLATED
 from tests.simulation.handover.kubernetes import NAMES
 from tests.simulation.handover.store import Watch
 
@@ -40,7 +41,9 @@ class Api:
 
     async def find(self, resource, **selectors):
         await self._call()
-        return list(filter(self._filter(resource, selectors), self._store.all(resource.kind)))
+        found = filter(self._filter(resource, selectors), self._store.all(resource.kind))
+        strays_only = selectors.get("labelSelector") == POSSIBLY_ISOLATED
+        return [each for each in found if not strays_only or each.stray_from]
 
     async def write(self, step, *, dry_run=False):
         await self._call()
@@ -71,6 +74,7 @@ class Api:
     async def delete(self, pod):
         await self._call()
         self._kubernetes.terminate(self._existing(pod))
+        return self._existing(pod)
 
     async def show(self, piece, uids, alive):
         await self._call()

@@ -4,9 +4,11 @@ import asyncio
 from unittest import mock
 
 from lbsync.core.handover.mark import Phase
+from lbsync.kube.access import ApiError
 from tests.simulation.clock import run_on_virtual_time
 from tests.simulation.handover import drainers
 from tests.simulation.handover.kubernetes import BAD
+from tests.simulation.handover.replicas import Api
 from tests.simulation.handover.site import Setup, running
 
 AWS = {"notice": 60, "start": 60, "claimed_start": 300, "stop": 120, "timeout": 600}
@@ -177,6 +179,32 @@ async def test_a_bad_rollout_of_a_daemon_set_takes_no_more_than_may_be_unavailab
     assert sum(pod.working for pod in site.kubernetes.pods()) == 3
 
 
+@played(kind="DaemonSet", replicas=3, nodes=3, max_surge=0, max_unavailable=1, services=("local",))
+async def test_nothing_wakes_a_daemon_set_just_before_its_pod_is_deleted(site):
+    """It would ask for any pod, and get that one too if lbsync died before it answered."""
+    phases = set()
+    site.store.on("Pod", lambda _, pod: pod and pod.mark and phases.add(pod.mark.phase))
+    site.change(revision="2")
+    await site.until(site.controller.has_rolled_out)
+    assert phases == {Phase.WAIT, Phase.DRAIN}
+    assert len(site.said("HandoverReleased")) == 3
+
+
+@played(kind="StatefulSet", services=("local",))
+async def test_if_lbsync_may_not_delete_a_pod_its_controller_may(site):
+    with mock.patch.object(Api, "delete", side_effect=ApiError("a policy forbids it", 403)):
+        site.change(revision="2")
+        assert await site.until(site.controller.has_rolled_out) < site.timeout
+    assert len(site.said("HandoverReleased")) == 3
+
+
+@played(replicas=4, services=("local",))
+async def test_a_new_pod_beside_one_that_drains_keeps_its_node_serving(site):
+    site.change(revision="2")
+    await site.until(lambda: len(site.said("HandoverReleased")) == 4)
+    assert site.said("HandoverInterrupted") == []
+
+
 @played(replicas=3, services=("local",), notice=20)
 async def test_a_scale_down_during_a_drain_is_not_called_off(site):
     site.spawn(drain(site))
@@ -212,7 +240,7 @@ async def test_a_bug_lets_the_pods_go_and_ends_no_process(site):
     site.judge.excuse()
     pod = site.kubernetes.pods()[0]
     await site.kubernetes.evict(pod.name)
-    with mock.patch("lbsync.engine.handover.services.balancer_times", side_effect=OverflowError):
+    with mock.patch("lbsync.core.handover.services.balancer_times", side_effect=OverflowError):
         assert await site.until(lambda: site.store.get("Pod", pod.name) is None) < 40
     assert "OverflowError" in site.said("HandoverFailed")[0]
     assert not any(replica.task.done() for replica in site.lbsync.replicas)
