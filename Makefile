@@ -6,7 +6,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # Many images set this, and then every process that a test starts compiles lbsync again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-lab test-oldest test-image lint traffic simulate haproxy-versions bench reference manifests image
+.PHONY: help demo test test-lab test-servers test-nodes test-oldest test-image lint traffic simulate haproxy-versions bench reference manifests image
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 18
@@ -17,8 +17,14 @@ demo: .venv/.lab ## Watch a cordon, and a held kubectl drain, on a throwaway API
 test: .venv/.dev ## Run the quick tests, which need no root and nothing but pip's packages
 	$(BIN)/pytest -m 'not lab' --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
-test-lab: .venv/.dev ## Run the other tests, on real API servers, kubelets and HAProxy; needs root
-	$(BIN)/pytest -m lab --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+# One half after the other, since the nodes run at a high priority and would starve any other test.
+test-lab: test-servers test-nodes ## Run the other tests, which need root; it is the next two
+
+test-servers: .venv/.dev ## Run the tests on real API servers, HAProxy and Helm
+	$(BIN)/pytest -m 'lab and not nodes' --numprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+
+test-nodes: .venv/.dev ## Run the tests on real kubelets
+	$(BIN)/pytest -m nodes --numprocesses 3 --dist loadfile $(PYTEST_FLAGS)
 
 test-oldest: .venv/.dev ## Run the end-to-end tests on Kubernetes 1.29.4
 	LBSYNC_TEST_KUBERNETES=1.29.4 $(BIN)/pytest --numprocesses 3 --dist loadfile tests/e2e $(PYTEST_FLAGS)

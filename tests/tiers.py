@@ -14,11 +14,8 @@ _LAB_FIXTURES = {"control_plane", "octavia"}
 def pytest_itemcollected(item):
     if any(map(item.path.is_relative_to, _LAB_FOLDERS)) or _LAB_FIXTURES & set(item.fixturenames):
         item.add_marker(pytest.mark.lab)
-
-
-def pytest_collection_modifyitems(items):
-    """The traffic tests take longest and mostly wait, so they start first, and the others fill the gaps."""
-    items.sort(key=lambda item: "runner" not in item.fixturenames)
+    if "runner" in item.fixturenames:
+        item.add_marker(pytest.mark.nodes)
 
 
 @pytest.fixture(autouse=True)

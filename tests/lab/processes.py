@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 PATIENCE = 90
-"""Seconds. Only a failure takes so long, but in CI a test may get a tenth of a core."""
+"""Seconds. Only a failure takes so long, but CI's machine is busy."""
 _handed_out = set()
 
 

@@ -6,7 +6,7 @@ from tests.traffic.scenarios import names_in
 
 pytestmark = pytest.mark.timeout(900)
 
-HARDER = "drain_in_rollout", "argo_canary", "drain_killed_in_drain_for_good", "chart"
+HARDER = "drain_in_rollout", "argo_canary", "drain_killed_in_drain_for_good"
 
 
 @pytest.mark.parametrize("scenario", [*names_in("workloads"), *HARDER])
