@@ -4,13 +4,14 @@ A gate returns a `Wait`, or None to let the pod through. A wait whose time has p
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from itertools import chain
 
 from msgspec import Struct
 
 from lbsync.core.handover.budgets import forbidding_budget, has_spare_pod
-from lbsync.core.handover.facts import Held
+from lbsync.core.handover.facts import Held, is_going
 from lbsync.core.handover.mark import Phase
 from lbsync.core.handover.replacement import best_replacement, is_starting, lacks_pods
 from lbsync.core.handover.services import ServiceView
@@ -26,6 +27,7 @@ class Action(Enum):
 
     SURGE = auto()
     SHOW = auto()
+    KEEP_READY = auto()
 
 
 class Wait(Struct, frozen=True):
@@ -103,16 +105,11 @@ def pools_stopped_sending(held: Held) -> Wait | None:
 
 def neighbours_stopped(held: Held) -> Wait | None:
     """With no ready pod on a node, kube-proxy uses all that terminate there, even one that has exited."""
-    if held.mark.show:
-        return None
-    for service in filter(lambda each: _must_notice(held, each), held.draining):
-        for other in service.by_node[held.pod.node]:
-            pod = held.facts.pods.get(other.pod)
-            exiting = pod is None or not pod.alive or (pod.mark and pod.mark.phase is Phase.FINISH)
-            if exiting and other.serving and other.pod != held.pod.name:
-                waiting_for = f"pod {other.pod}, which is on the same node, to stop"
-                since = held.mark.obstacle_at if held.mark.gate == "neighbours_stopped" else held.facts.now
-                return Wait(waiting_for, f"pod/{other.pod}", since + STUCK_AFTER)
+    services = [each for each in held.draining if _must_notice(held, each) and not each.times.targets_pods]
+    for name, since in chain.from_iterable(_exiting_beside(held, each) for each in services):
+        if held.facts.now < since + STUCK_AFTER:
+            waiting_for = f"pod {name}, which is on the same node, to stop"
+            return Wait(waiting_for, f"pod/{name}", since + STUCK_AFTER, needs=Action.KEEP_READY)
     return None
 
 
@@ -203,6 +200,21 @@ def _must_notice(held: Held, service: ServiceView) -> bool:
     """Nothing but its health check, or its own watch of the slices, tells the load balancer."""
     removed = service.pool is not None and held.mark.out_at is not None
     return service.times.targets_pods or (_node_changes(held, service) and not removed)
+
+
+def _exiting_beside(held: Held, service: ServiceView) -> Iterator[tuple[str, float]]:
+    """The pods on its node that may exit while they count as serving, and when each wait began."""
+    mark = held.mark
+    for pod in held.other_pods():
+        # One that goes unheld can come at any time. If it was starting, it may yet turn ready.
+        unheld = pod.terminating and not (pod.finished or is_going(pod))
+        if unheld and pod.node == held.pod.node and service.selects(pod):
+            yield pod.name, max(pod.created, mark.phase_at)
+    for other in () if mark.show else service.by_node[held.pod.node]:
+        known = held.facts.pods.get(other.pod)
+        exiting = known is None or not known.alive or (known.mark and known.mark.phase is Phase.FINISH)
+        if exiting and other.serving and other.pod != held.pod.name:
+            yield other.pod, mark.obstacle_at if mark.gate == "neighbours_stopped" else held.facts.now
 
 
 def _for(services: list[ServiceView], what: str, until: float) -> Wait:

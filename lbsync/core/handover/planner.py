@@ -134,6 +134,8 @@ def _is_bare(held: Held, service: ServiceView) -> bool:
 def _acting(step: Step, held: Held, wait: Wait) -> Step:
     if wait.needs is Action.SHOW:
         return replace(step, mark=replace(held.mark, show=True))
+    if wait.needs is Action.KEEP_READY:
+        return replace(step, mark=replace(held.mark, show=False, shown_at=None))
     if wait.needs is Action.SURGE:
         assert held.parent
         message = f"It leaves ReplicaSet {held.parent.name}, so that its replacement starts while it serves."

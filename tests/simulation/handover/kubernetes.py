@@ -32,6 +32,8 @@ class Kubernetes:
         self.start_seconds = 2.0
         self.report_lag = 0.2
         """The least time until the kubelet reports that a process has exited."""
+        self.late_starts = 0.5
+        """The chance that a pod which is deleted as it starts turns ready before the kubelet stops it."""
         self.running = set()
         """The UIDs of the pods whose process answers."""
         self.shown = {}
@@ -98,10 +100,15 @@ class Kubernetes:
         if (pod := self._current(pod)) and not pod.terminating:
             self.store.change("Pod", pod.name, terminating=True)
             self.on_removal(pod, held)
-            self.stop(pod)
-            self._after(
-                self.store.random.uniform(1.0, 2.0), pod, lambda pod: self.store.remove("Pod", pod.name)
-            )
+            if pod.state == "ContainerCreating" and self.store.random.random() < self.late_starts:
+                self._after(1.0, pod, self._run)
+                self._after(1.5, pod, self._end)
+            else:
+                self._end(pod)
+
+    def _end(self, pod):
+        self.stop(pod)
+        self._after(self.store.random.uniform(1.0, 2.0), pod, lambda pod: self.store.remove("Pod", pod.name))
 
     def stop(self, pod, **fields):
         self.running.discard(pod.uid)
@@ -145,8 +152,11 @@ class Kubernetes:
 
     def start(self, pod):
         if pod.alive:
-            self.running.add(pod.uid)
-            self.store.change("Pod", pod.name, ready_since=self.store.now // 1, state="")
+            self._run(pod)
+
+    def _run(self, pod):
+        self.running.add(pod.uid)
+        self.store.change("Pod", pod.name, ready_since=self.store.now // 1, state="")
 
     def _after(self, seconds, pod, function):
         def if_still_there():

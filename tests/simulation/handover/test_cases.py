@@ -7,6 +7,7 @@ from lbsync.core.handover.mark import Phase
 from lbsync.kube.access import ApiError
 from tests.simulation.clock import run_on_virtual_time
 from tests.simulation.handover import drainers
+from tests.simulation.handover.controllers import APP, workload
 from tests.simulation.handover.kubernetes import BAD
 from tests.simulation.handover.replicas import Api
 from tests.simulation.handover.site import Setup, running
@@ -134,6 +135,19 @@ async def test_a_pod_is_not_shown_as_terminating_beside_one_that_has_just_exited
     await asyncio.sleep(0.4)
     assert site.store.get("Pod", second.name).mark.gate == "neighbours_stopped"
     await drainers.gone(site.store, second)
+
+
+@played(replicas=2, nodes=3, services=("local",), notice=20, start_seconds=60)
+async def test_nor_beside_one_that_is_deleted_as_it_starts(site):
+    """That one may turn ready while it terminates, and then exit."""
+    kubernetes, pod = site.kubernetes, site.kubernetes.pods()[0]
+    kubernetes.late_starts = 1
+    await kubernetes.evict(pod.name)
+    await site.until(lambda: site.store.get("Pod", pod.name).mark.shown_at)
+    kubernetes.create(workload("StatefulSet", "other", APP), "late", APP, pod.node)
+    assert await kubernetes.evict("late") == 201
+    await drainers.gone(site.store, pod)
+    assert site.judge.losses == 0
 
 
 @played()

@@ -6,7 +6,7 @@ from lbsync.engine.handover import slices
 from tests.simulation.handover.history import run_history
 
 
-@pytest.mark.parametrize("seeds", [range(50), [54, 88, 630, 983, 1211, 1929, 4658]], ids=str)
+@pytest.mark.parametrize("seeds", [range(50), [54, 88, 390, 583, 630, 983, 1211, 1929, 4658]], ids=str)
 def test_random_histories_keep_every_promise(seeds):
     assert {seed: broken[0] for seed in seeds if (broken := run_history(seed))} == {}
 
