@@ -1,7 +1,7 @@
 """The health of one load balancer's members, in a form small enough to keep for every Service."""
 
-from collections import Counter
 from collections.abc import Mapping
+from operator import countOf
 
 from msgspec import Struct
 
@@ -34,12 +34,12 @@ class MemberHealth(Struct, frozen=True):
     def read(cls, members: Ids, health: Mapping[str, Health]) -> "MemberHealth":
         if not (health and members):
             return cls()
-        usual = Counter(health.values()).most_common(1)[0][0]
+        healthy = countOf(health.values(), Health.HEALTHY)
+        usual = Health.HEALTHY if 2 * healthy >= len(health) else Health.UNHEALTHY
         exceptions: dict[str, Health | None] = dict.fromkeys(members.difference(health))
-        exceptions |= {
-            each: Health(found) for each, found in health.items() if found != usual and each in members
-        }
-        return cls(True, Health(usual), exceptions)
+        if healthy < len(health):
+            exceptions |= {t: Health(found) for t, found in health.items() if found != usual and t in members}
+        return cls(True, usual, exceptions)
 
     def of(self, member: str) -> Health | None:
         """Ask only about members."""

@@ -31,7 +31,7 @@ _OPTIONS = (
     "url", "token-file", "ca-file", "max-reply-mib", "health-poll", "start-time", "notice-time", "stop-time",
     "read-lag", "traffic-before-check", "fails-open", "proxy-protocol",
 )  # fmt: skip
-_HEALTH = {"healthy": Health.HEALTHY, "unhealthy": Health.UNHEALTHY}
+_HEALTH: Mapping[str | None, Health] = {"healthy": Health.HEALTHY, "unhealthy": Health.UNHEALTHY}
 
 
 class WebhookProvider(Provider):
@@ -130,10 +130,13 @@ def _balancer(found: wire.Balancer, spec: BalancerSpec) -> Balancer:
     draining: list[Target] = []
     health = {}
     for backend in found.backends or ():
-        target = Target(canonical_address(backend.address), backend.node or "", backend.provider_id or "")
+        address = backend.address
+        if ":" in address:  # only IPv6 has other spellings, and this runs for every member of every read
+            address = canonical_address(address)
+        target = Target(address, backend.node or "", backend.provider_id or "")
         (draining if backend.state == "draining" else active).append(target)
-        if backend.health in _HEALTH:
-            health[target.id] = _HEALTH[backend.health]
+        if known := _HEALTH.get(backend.health):
+            health[address] = known
     check = found.health_check
     return Balancer(
         owner=_owner(found.owner) if found.owner else None,
