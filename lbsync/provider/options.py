@@ -43,8 +43,12 @@ class Options:
 
     def duration(self, name: str, default: str) -> float:
         """Seconds."""
+        return self.parsed(name, parse_duration, default)
+
+    def parsed(self, name: str, parse: Callable[[str], T], default: str = "") -> T:
+        """`parse` raises ValueError, which says what is wrong."""
         try:
-            return parse_duration(self.text(name, default))
+            return parse(self.text(name, default))
         except ValueError as error:
             raise self.invalid(name, str(error)) from None
 

@@ -24,7 +24,7 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 
 
 def read_token(cloud: str, path: str | Path, what: str = "the token-file") -> str:
-    """Call it for each request, so that a rotated Secret needs no restart. The caller checks the text."""
+    """Call it for each use, so that a rotated Secret needs no restart. The caller checks the text."""
     try:
         return Path(path).read_text("utf-8-sig", errors="replace").strip()
     except OSError as error:

@@ -1,20 +1,27 @@
 """Requests to a JSON API. This is the only part of the kit that needs httpx."""
 
+import asyncio
+import re
 import ssl
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TypeVar
+from time import monotonic
+from typing import Any, TypeVar
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
-from lbsync.provider import ProviderError, Throttled, permit, retry_after_seconds
-from lbsync_providers._kit.errors import one_line
+from lbsync.provider import Busy, ConfigError, ProviderError, Throttled, permit, retry_after_seconds
+from lbsync_providers._kit.errors import ApiError, one_line
 from lbsync_providers._kit.replies import ENCODINGS, read_body
 from lbsync_providers._kit.resources import Json
 
 T = TypeVar("T")
 
+WRONG_ENDPOINT = "wrong endpoint"
+"""The code of an ApiError for a reply from something else, unless that is a server's error."""
 _THROTTLED_SECONDS = 5.0
 _NULL = msgspec.Raw(b"null")
 
@@ -60,8 +67,8 @@ class Reply(msgspec.Struct, frozen=True):
         return ProviderError(f"{self.cloud}: cannot read the reply to {self.asked}: {why}")
 
 
-class Http:
-    """Sends each request under a permit, and turns the failures that every API has into lbsync's errors."""
+class JsonApi(ABC):
+    """Sends each request under a permit and a token, and maps the failures that every API has."""
 
     def __init__(self, cloud: str, verify: ssl.SSLContext | bool = True) -> None:
         self._cloud = cloud
@@ -71,25 +78,57 @@ class Http:
             timeout=httpx.Timeout(None, connect=10),
             headers={"User-Agent": "lbsync", "Accept": "application/json", "Accept-Encoding": ENCODINGS},
         )
+        self._logging_in = asyncio.Lock()
+        self._token, self._renew_at = "", 0.0
+
+    @abstractmethod
+    async def _log_in(self) -> tuple[str, float]:
+        """A token, and the seconds that it lasts. Reads its files anew, so a rotation needs no restart."""
+
+    @abstractmethod
+    def _explain(self, reply: Reply) -> ProviderError | None:
+        """What a failed reply means. None if it is not in the API's own format."""
+
+    def _headers(self, token: str, body: Json | None = None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {token}"}
 
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def send(
-        self,
-        method: str,
-        url: str,
-        *,
-        write: bool,
-        headers: Mapping[str, str] | None = None,
-        query: Mapping[str, str | int] | None = None,
-        body: Json | None = None,
-        is_quota: Callable[[Reply], bool] = lambda _: True,
+    async def token(self) -> str:
+        async with self._logging_in:
+            if (now := monotonic()) >= self._renew_at:
+                token, lifetime = await self._log_in()
+                if not re.fullmatch("[!-~]+", token):
+                    raise ConfigError(f"{self._cloud}: the credentials must give a token and nothing else")
+                self._token, self._renew_at = token, now + 0.8 * lifetime
+            return self._token
+
+    async def call(
+        self, method: str, url: str, body: Json | None = None, query: Json | None = None, *, write: bool
     ) -> Reply:
-        """`is_quota` is for an API that answers 429 for other reasons too."""
+        """Raises unless it succeeds."""
+        for may_log_in_again in (True, False):
+            token = await self.token()
+            headers = self._headers(token, body)
+            reply = await self.send(method, url, write=write, headers=headers, params=query, json=body)
+            if reply.ok:
+                return reply
+            if reply.status != 401 or not may_log_in_again:
+                break
+            if token == self._token:  # revoked, unless another call has replaced it already
+                self._renew_at = 0
+        redacted = replace(reply, content=reply.content.replace(token.encode(), b"***"))
+        raise self._explain(redacted) or ApiError(
+            f"{self._cloud}: {reply.asked}: the reply (HTTP {reply.status}) is not from the API",
+            WRONG_ENDPOINT if reply.status < 500 else "",
+        )
+
+    async def send(self, method: str, url: str, *, write: bool, **parts: Any) -> Reply:
+        """Without the token, and whatever the status. `parts` are as httpx names them."""
         await permit(write=write)
         try:
-            async with self._client.stream(method, url, headers=headers, params=query, json=body) as raw:
+            async with self._client.stream(method, url, **parts) as raw:
                 asked, encoding = f"{method} {raw.request.url.path}", raw.headers.get("Content-Encoding", "")
                 content = await read_body(raw.aiter_raw(), encoding, f"{self._cloud}: {asked}")
         except httpx.HTTPError as error:
@@ -97,7 +136,7 @@ class Http:
             why = "" if isinstance(error, httpx.LocalProtocolError) else one_line(str(error))
             raise ProviderError(f"{self._cloud}: {method} {url}: {why or type(error).__name__}") from None
         reply = Reply(self._cloud, asked, raw.status_code, raw.headers, content)
-        if reply.status == 429 and is_quota(reply):
+        if reply.status == 429 and not isinstance(self._explain(reply), Busy):  # Azure's locks are 429 too
             wait = retry_after_seconds(reply.headers.get("Retry-After"))
             raise Throttled(
                 f"{self._cloud}: the API's request quota is used up", retry_after=wait or _THROTTLED_SECONDS

@@ -1,7 +1,6 @@
 """Waiting for a cloud's slow operations, and stopping before the engine times the call out."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
@@ -11,14 +10,15 @@ from lbsync.provider.permits import seconds_left
 
 T = TypeVar("T")
 
+WAIT_SECONDS = 20.0
 _REQUEST_SECONDS = 0.5  # kept free for the request that follows a pause
 
 
 class Patience:
-    """One call's allowance of time: `seconds`, or less if the engine's deadline comes first."""
+    """One call's allowance of time: WAIT_SECONDS, or less if the engine's deadline comes first."""
 
-    def __init__(self, seconds: float = math.inf) -> None:
-        self._deadline = time.monotonic() + seconds
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + WAIT_SECONDS
         self._changes = 0
 
     def lasts(self, seconds: float) -> bool:

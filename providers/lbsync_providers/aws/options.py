@@ -33,10 +33,7 @@ class AwsOptions:
         self._target_quota = given.integer("target-quota", 500)
         if self._target_quota == 0:
             raise given.invalid("target-quota", "must be 1 or more")
-        try:
-            self.tags = extra_tags(given.text("tags"))
-        except ValueError as error:
-            raise given.invalid("tags", str(error)) from None
+        self.tags = given.parsed("tags", extra_tags)
         self.scheme = given.choice("scheme", SCHEMES, "") if given.text("scheme") else None
         self.cross_zone = given.flag("cross-zone", False) if given.text("cross-zone") else None
         self.allowed = Allowed(given)

@@ -1,5 +1,6 @@
 """Requests to Azure Resource Manager: errors and long operations."""
 
+import asyncio
 import re
 from collections.abc import Iterator
 from typing import TypeVar
@@ -8,10 +9,10 @@ from msgspec import Struct
 
 from lbsync.provider import Busy, ConfigError, ProviderError
 from lbsync_providers._kit.errors import ApiError, ignoring, one_line
-from lbsync_providers._kit.http import Http, Reply
+from lbsync_providers._kit.http import JsonApi, Reply
 from lbsync_providers._kit.polling import Patience, growing_pauses
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.azure.credentials import Tokens
+from lbsync_providers.azure.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -44,18 +45,15 @@ def _running(operation: _Operation) -> bool:
     return operation.status not in ("Succeeded", "Failed", "Canceled")
 
 
-class Api:
-    def __init__(self, endpoint: str, tokens: Tokens) -> None:
+class Api(JsonApi):
+    def __init__(self, endpoint: str, credentials: Credentials) -> None:
+        super().__init__("azure")
         self._endpoint = endpoint
-        self._tokens = tokens
-        self._http = Http("azure")
-
-    async def close(self) -> None:
-        await self._http.close()
+        self._credentials = credentials
 
     async def get(self, id_: str) -> Json | None:
         with ignoring(*_ABSENT):
-            reply = await self._request("GET", self._url(id_))
+            reply = await self.call("GET", self._url(id_), write=False)
             reply.member("properties", Json)
             return reply.whole(Json)
         return None
@@ -64,14 +62,15 @@ class Api:
         """Replaces a resource if it is still as it was read. Returns the operation to wait for, if any."""
         if not resource.get("etag"):
             raise ProviderError(f"azure: {id_} has no etag, so a write could undo someone else's")
-        return self._follow(await self._request("PUT", self._url(id_), resource), "Azure-AsyncOperation")
+        reply = await self.call("PUT", self._url(id_), resource, write=True)
+        return self._follow(reply, "Azure-AsyncOperation")
 
     async def outcome(self, operation: str, patience: Patience) -> ProviderError | None:
         """The failure of an operation, if it failed. Raises Busy if time runs out."""
 
         async def look() -> _Operation:
             with ignoring(*_ABSENT):
-                return (await self._request("GET", operation)).whole(_Operation)
+                return (await self.call("GET", operation, write=False)).whole(_Operation)
             return _Operation("Succeeded")  # Azure has forgotten it, and the next read tells the rest
 
         found = await patience.poll(await look(), look, _running, growing_pauses(FIRST_PAUSE, 3))
@@ -81,17 +80,13 @@ class Api:
             return None
         return _error("changing the pool", 0, found.error or Failure(found.status))
 
-    async def ask(self, id_: str, shape: type[T]) -> T | None:
-        """A POST that only reads, and whose answer comes later. None if time runs out."""
-        reply = await self._request("POST", self._url(id_))
+    async def ask(self, id_: str, shape: type[T]) -> T:
+        """A POST that only reads, and whose answer comes later. The caller limits the time."""
+        reply, pauses = await self.call("POST", self._url(id_), write=False), growing_pauses(FIRST_PAUSE, 3)
         if reply.status == 202 and (location := self._follow(reply, "Location")):
-            reply = await Patience().poll(
-                await self._request("GET", location),
-                lambda: self._request("GET", location),
-                lambda found: found.status == 202,
-                growing_pauses(FIRST_PAUSE, 3),
-            )
-        return None if reply.status == 202 else reply.whole(shape)
+            while (reply := await self.call("GET", location, write=False)).status == 202:
+                await asyncio.sleep(next(pauses))
+        return reply.whole(shape)
 
     def _url(self, id_: str) -> str:
         return f"{self._endpoint}{id_}?api-version={API_VERSION}"
@@ -101,27 +96,16 @@ class Api:
         found = re.search("/subscriptions/[!-~]+$", reply.headers.get(header, ""))
         return self._endpoint + found[0] if found else None
 
-    async def _request(self, method: str, url: str, body: Json | None = None) -> Reply:
-        token = await self._tokens.get()
-        headers = {"Authorization": f"Bearer {token}"} | ({"If-Match": body["etag"]} if body else {})
-        reply = await self._http.send(
-            method,
-            url,
-            write=method == "PUT",
-            headers=headers,
-            body=body,
-            is_quota=lambda reply: _LOCKED.isdisjoint(_failure(reply).codes()),
-        )
-        if reply.ok:
-            return reply
-        failure = _failure(reply)
-        failure.message = (failure.message or "").replace(token, "***")
-        raise _error(reply.asked, reply.status, failure)
+    async def _log_in(self) -> tuple[str, float]:
+        return await self._credentials.log_in()
 
+    def _headers(self, token: str, body: Json | None = None) -> dict[str, str]:
+        return super()._headers(token) | ({"If-Match": body["etag"]} if body else {})
 
-def _failure(reply: Reply) -> Failure:
-    unknown = Failure(f"HTTP {reply.status}", "the reply is not from Azure Resource Manager")
-    return reply.failure("error", Failure) or unknown
+    def _explain(self, reply: Reply) -> ProviderError | None:
+        if failure := reply.failure("error", Failure):
+            return _error(reply.asked, reply.status, failure)
+        return None
 
 
 def _error(what: str, status: int, failure: Failure) -> ProviderError:
@@ -132,4 +116,4 @@ def _error(what: str, status: int, failure: Failure) -> ProviderError:
         return Busy(message, retry_after=2)
     if status in (401, 403):
         return ConfigError(f"{message}; check the credentials, and the role in docs/providers/azure.md")
-    return ApiError(message, failure.code, status=0 if failure.code.startswith("HTTP ") else status)
+    return ApiError(message, failure.code, status=status)

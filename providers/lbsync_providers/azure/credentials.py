@@ -1,6 +1,5 @@
 """Access tokens, from the one kind of credential that the operator chose."""
 
-import asyncio
 import logging
 import os
 import re
@@ -17,10 +16,9 @@ from lbsync_providers._kit.files import read_token
 from lbsync_providers.azure.options import AzureOptions
 
 _KINDS = ("workload-identity", "managed-identity", "client-secret", "token-file")
-_RENEW_SECONDS = 120
 
 
-class Tokens:
+class Credentials:
     def __init__(self, options: AzureOptions) -> None:
         self._given = given = options.given
         given.required("credentials", "|".join(_KINDS))
@@ -42,33 +40,21 @@ class Tokens:
             self._file = self._setting("credentials-file", "AZURE_FEDERATED_TOKEN_FILE")
         elif self._kind != "managed-identity":
             self._file = given.required("credentials-file", "PATH")
-        self._token: AccessToken | None = None
-        self._lock = asyncio.Lock()
-        self._secret = ""
         # The library logs each request, and the text of each failure, which may quote a reply.
         logging.getLogger("azure").setLevel(logging.ERROR)
 
-    async def get(self) -> str:
-        token = self._read() if self._kind == "token-file" else await self._log_in()
-        if not re.fullmatch("[!-~]+", token):
-            raise ConfigError(f"azure: credentials={self._kind} must give an access token and nothing else")
-        return token
+    async def log_in(self) -> tuple[str, float]:
+        if self._kind == "token-file":
+            return self._read(), 0
+        token = await self._fetch()
+        return token.token, token.expires_on - time.time()
 
     def _setting(self, option: str, variable: str) -> str:
         found = self._given.text(option, os.environ.get(variable, "").strip())
         return found or self._given.required(option, f"VALUE, or set {variable}")
 
     def _read(self) -> str:
-        """Read each time, so that a rotated Secret needs no restart."""
         return read_token("azure", self._file, "the credentials-file")
-
-    async def _log_in(self) -> str:
-        async with self._lock:
-            if self._kind == "client-secret" and (secret := self._read()) != self._secret:
-                self._secret, self._token = secret, None
-            if not self._token or self._token.expires_on < time.time() + _RENEW_SECONDS:
-                self._token = await self._fetch()
-            return self._token.token
 
     async def _fetch(self) -> AccessToken:
         replies: list[Any] = []
@@ -94,7 +80,7 @@ class Tokens:
             if self._kind == "workload-identity":
                 return ClientAssertionCredential(func=self._read, **settings)
             if self._kind == "client-secret":
-                return ClientSecretCredential(client_secret=self._secret, **settings)
+                return ClientSecretCredential(client_secret=self._read(), **settings)
             return ManagedIdentityCredential(client_id=self._given.text("client-id") or None, **settings)
         except ValueError:
             raise ConfigError(

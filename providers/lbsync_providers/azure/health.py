@@ -59,9 +59,7 @@ class HealthReader:
             raise ProviderError(f"the pool has more than {_MOST_PROBES} different probes")
         verdicts = []
         for rule in rules:
-            if not (report := await self._api.ask(f"{rule}/health", _Report)):
-                raise TimeoutError
-            if report == _Report():
+            if (report := await self._api.ask(f"{rule}/health", _Report)) == _Report():
                 raise ProviderError("Azure's report is empty")
             # A member that is left out is switched off, or has yet to be probed.
             verdict = dict.fromkeys(addresses, Health.UNHEALTHY)

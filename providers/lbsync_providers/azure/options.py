@@ -20,10 +20,7 @@ class AzureOptions:
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.given = given = Options("azure", options, known=_OPTIONS)
-        try:
-            self.endpoint = base_url(given.text("endpoint", "https://management.azure.com"))
-        except ValueError as error:
-            raise given.invalid("endpoint", str(error)) from None
+        self.endpoint = given.parsed("endpoint", base_url, "https://management.azure.com")
         self.network = given.text("virtual-network")
         if self.network and not re.fullmatch(f"{NETWORKING}/virtualnetworks/{NAME}", self.network.lower()):
             raise given.invalid("virtual-network", "it is not the resource ID of a virtual network")

@@ -23,7 +23,7 @@ from lbsync_providers._kit.errors import raising
 from lbsync_providers._kit.membership import State, canonical_address, classify
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.azure.api import Api
-from lbsync_providers.azure.credentials import Tokens
+from lbsync_providers.azure.credentials import Credentials
 from lbsync_providers.azure.health import HealthReader
 from lbsync_providers.azure.model import (
     Pool,
@@ -50,8 +50,7 @@ _ATTACH_ONLY = (
 class AzureProvider(Provider):
     def __init__(self, options: Mapping[str, str]) -> None:
         self._options = given = AzureOptions(options)
-        self._tokens = Tokens(given)
-        self._api = Api(given.endpoint, self._tokens)
+        self._api = Api(given.endpoint, Credentials(given))
         self._writer = Writer(self._api)
         self._health = HealthReader(self._api, given.health_timeout)
         self._draining_since: dict[str, dict[str, float]] = {}
@@ -74,7 +73,7 @@ class AzureProvider(Provider):
         )
 
     async def open(self) -> None:
-        await self._tokens.get()  # the role need not let it read anything but the pools that Services name
+        await self._api.token()  # the role need not let it read anything but the pools that Services name
 
     async def close(self) -> None:
         await self._api.close()

@@ -12,7 +12,6 @@ from lbsync_providers._kit.polling import Patience
 from lbsync_providers.azure.api import Api
 from lbsync_providers.azure.model import Pool, parent_of
 
-WAIT_SECONDS = 20.0
 QUEUE_SECONDS = 10.0
 
 
@@ -25,7 +24,7 @@ class Writer:
 
     async def edit(self, id_: str, change: Callable[[Pool], Awaitable[None]]) -> Pool | None:
         """Reads the pool, lets `change` edit it, and writes it. Returns it, or None if it is absent."""
-        patience = Patience(WAIT_SECONDS)
+        patience = Patience()
         async with self._turn(parent_of(id_)):
             await self._finish(id_, patience)
             if not (resource := await self._api.get(id_)):

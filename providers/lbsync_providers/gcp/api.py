@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from lbsync.provider import Busy, ConfigError, ProviderError, Throttled
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, ignoring, one_line
-from lbsync_providers._kit.http import Http, Reply
+from lbsync_providers._kit.http import JsonApi, Reply
 from lbsync_providers._kit.polling import Patience, growing_pauses
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.gcp.credentials import Tokens
+from lbsync_providers.gcp.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -77,19 +77,16 @@ def name_of(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-class Api:
-    def __init__(self, endpoint: str, tokens: Tokens) -> None:
+class Api(JsonApi):
+    def __init__(self, endpoint: str, credentials: Credentials) -> None:
+        super().__init__("gcp")
         self._endpoint = endpoint
-        self._tokens = tokens
-        self._http = Http("gcp")
+        self._credentials = credentials
         self._unfinished: dict[str, Operation] = {}
-
-    async def close(self) -> None:
-        await self._http.close()
 
     async def get(self, path: str) -> Json | None:
         with ignoring(404):
-            reply = await self._request("GET", path, write=False)
+            reply = await self.call("GET", f"{self._endpoint}/{path}", write=False)
             reply.member("name", str)
             return reply.whole(Json)
         return None
@@ -97,9 +94,9 @@ class Api:
     async def list(self, path: str, shape: type[T], body: Json | None = None, **only: str) -> Sequence[T]:
         """With a `body` it is a POST, but still a read. `only` adds to the query."""
         items, paging = list[T](), Paging(f"gcp: {path}")
-        query: Json = {"maxResults": 500, **only}
+        url, query = f"{self._endpoint}/{path}", Json(maxResults=500, **only)
         while True:
-            reply = await self._request("POST" if body else "GET", path, body, query, write=False)
+            reply = await self.call("POST" if body else "GET", url, body, query, write=False)
             paging.count(reply.content)
             page = reply.whole(_Page[shape])  # type: ignore[valid-type]
             items += page.items
@@ -108,12 +105,12 @@ class Api:
             query["pageToken"] = page.next_page_token
 
     async def start(self, method: str, path: str, body: Json | None = None) -> Operation:
-        return (await self._request(method, path, body, write=True)).whole(Operation)
+        return (await self.call(method, f"{self._endpoint}/{path}", body, write=True)).whole(Operation)
 
     async def look(self, operation: Operation) -> Operation | None:
         """None if Google no longer remembers it."""
         with ignoring(404):
-            reply = await self._request("GET", path_of(operation.self_link), write=False)
+            reply = await self.call("GET", f"{self._endpoint}/{path_of(operation.self_link)}", write=False)
             return reply.whole(Operation)
         return None
 
@@ -142,34 +139,23 @@ class Api:
         if only in ("", operation.operation_type) and (failure := operation.failure()):
             raise failure
 
-    async def _request(
-        self, method: str, path: str, body: Json | None = None, query: Json | None = None, *, write: bool
-    ) -> Reply:
-        token = await self._tokens.get()
-        url, headers = f"{self._endpoint}/{path}", {"Authorization": f"Bearer {token}"}
-        reply = await self._http.send(method, url, write=write, headers=headers, query=query, body=body)
-        if reply.ok:
-            return reply
-        if reply.status == 401:
-            self._tokens.forget()
+    async def _log_in(self) -> tuple[str, float]:
+        return await self._credentials.log_in()
+
+    def _explain(self, reply: Reply) -> ProviderError | None:
         failure = reply.failure("error", Failure)
-        if not (failure and failure.errors):
-            code = f"HTTP {reply.status}"
-            message = f"gcp: {reply.asked}: the reply ({code}) is not from the Compute Engine API"
-            raise ApiError(message, code)
-        failure.errors[0].message = (failure.errors[0].message or failure.message).replace(token, "***")
-        raise _error(reply.asked, reply.status, failure)
+        return _error(reply.asked, reply.status, failure) if failure and failure.errors else None
 
 
 def _error(what: str, status: int, failure: Failure) -> ProviderError:
     cause = failure.errors[0] if failure.errors else Cause()
-    code = one_line(cause.reason or cause.code, 60)
-    message, word = f"gcp: {what}: {one_line(cause.message)} ({code})", code.replace("_", "").lower()
+    code, why = one_line(cause.reason or cause.code, 60), cause.message or failure.message
+    message, word = f"gcp: {what}: {one_line(why)} ({code})", code.replace("_", "").lower()
     if status == 429 or word.endswith("ratelimitexceeded"):
         return Throttled(message, retry_after=10)
     if word == "quotaexceeded":
         return ApiRefusal(f"{message}; raise that quota, or free some of it", code)
-    if status == 412 and re.search("Constraint .* violated", cause.message):  # else a stale fingerprint
+    if status == 412 and re.search("Constraint .* violated", why):  # else a stale fingerprint
         return ApiRefusal(f"{message}; an organisation policy forbids it", code)
     if "authentication scopes" in failure.message:
         return ConfigError(f"{message}; the VM needs the access scope cloud-platform or compute")

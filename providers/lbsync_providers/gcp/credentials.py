@@ -3,7 +3,9 @@
 import asyncio
 import json
 import re
+from datetime import UTC
 from functools import partial
+from time import time
 from typing import Any
 
 import requests
@@ -23,30 +25,19 @@ _FILE_KINDS: dict[str, Any] = {
 }
 
 
-class Tokens:
+class Credentials:
     def __init__(self, options: Options) -> None:
         options.required("credentials", "|".join(_KINDS))
         self._kind = options.choice("credentials", _KINDS, "")
         self._file = "" if self._kind == "metadata" else options.required("credentials-file", "PATH")
-        self._credentials: Any = None
-        self._lock = asyncio.Lock()
 
-    async def get(self) -> str:
+    async def log_in(self) -> tuple[str, float]:
         if self._kind == "token-file":
-            token = read_token("gcp", self._file, "the credentials-file")
-        else:
-            async with self._lock:
-                if not (self._credentials and self._credentials.valid):
-                    self._credentials = await asyncio.to_thread(self._log_in)
-                token = str(self._credentials.token)
-        if not re.fullmatch("[!-~]+", token):
-            raise ConfigError(f"gcp: credentials={self._kind} must give an access token and nothing else")
-        return token
+            return read_token("gcp", self._file, "the credentials-file"), 0
+        fresh = await asyncio.to_thread(self._refreshed)
+        return str(fresh.token), fresh.expiry.replace(tzinfo=UTC).timestamp() - time() if fresh.expiry else 0
 
-    def forget(self) -> None:
-        self._credentials = None
-
-    def _log_in(self) -> Any:
+    def _refreshed(self) -> Any:
         """The library's messages may quote a key or a reply, so none is passed on."""
         credentials = self._load()
         try:
@@ -66,7 +57,6 @@ class Tokens:
         return credentials
 
     def _load(self) -> Any:
-        """The file is read for each new token, so that a rotated Secret needs no restart."""
         if self._kind == "metadata":
             return compute_engine.Credentials(universe_domain="googleapis.com")  # type: ignore[no-untyped-call]
         text, wanted = read_token("gcp", self._file, "the credentials-file"), self._kind.replace("-", "_")

@@ -24,7 +24,6 @@ from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp.api import Api, Operation, name_of, path_of
 from lbsync_providers.gcp.options import NAME, GcpOptions
 
-WAIT_SECONDS = 20.0
 _FORGET_AFTER = 2 * 3600  # twice the longest drain
 
 
@@ -126,7 +125,7 @@ class Endpoints:
         if homeless := [target.id for target in targets if target.id.partition("/")[0] not in first]:
             zone = homeless[0].partition("/")[0]
             raise TargetRejected(f"gcp: the backend service has no endpoint group in {zone}", homeless)
-        patience = Patience(WAIT_SECONDS)
+        patience = Patience()
         for group in self._failing_last(first.values()):
             if names := _instances(targets, zone_of(group)):
                 patience.begin_change("gcp")

@@ -25,10 +25,7 @@ class GcpOptions:
         self.project = self._checked("project", given.required("project", "ID"), _PROJECT, "a project's ID")
         self.region = self._checked("region", given.required("region", "europe-west1"), NAME, "a region")
         self.regional = f"projects/{self.project}/regions/{self.region}"
-        try:
-            self.endpoint = base_url(given.text("endpoint", "https://compute.googleapis.com/compute/v1"))
-        except ValueError as error:
-            raise given.invalid("endpoint", str(error)) from None
+        self.endpoint = given.parsed("endpoint", base_url, "https://compute.googleapis.com/compute/v1")
         self.subnetwork = self._subnetwork()
         self.zones = given.items("zones")
         self.type = given.text("load-balancer-type") and given.choice("load-balancer-type", TYPES, "")

@@ -22,7 +22,6 @@ from lbsync_providers._kit.cache import Cache
 from lbsync_providers._kit.errors import ApiError, ignoring, unless_refused
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.gcp import endpoints
 from lbsync_providers.gcp.api import Api, link, name_of, path_of
 from lbsync_providers.gcp.desired import KNOWN, PREFIX, SHARED, TIER, Desired, Step, despite
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, zone_of
@@ -50,7 +49,7 @@ class Owned:
     async def ensure(self, spec: BalancerSpec) -> Balancer:
         if not self._options.subnetwork:
             raise Refused(f"{_NEEDS_SUBNETWORK}; set it, or use lbsync.io/attach")
-        paths, patience = self._paths(spec.owner), Patience(endpoints.WAIT_SECONDS)
+        paths, patience = self._paths(spec.owner), Patience()
         self._cache.forget(spec.owner)
         await self._api.finish(paths.name, patience)
         stack = await self._read(spec.owner)
@@ -92,7 +91,7 @@ class Owned:
         return listed + missing
 
     async def delete(self, owner: Owner) -> None:
-        paths, patience = self._paths(owner), Patience(endpoints.WAIT_SECONDS)
+        paths, patience = self._paths(owner), Patience()
         self._cache.forget(owner)
         if not self._options.subnetwork:  # nothing is made without it, and the role may not allow deleting
             if await self._api.get(paths.check):
@@ -136,7 +135,7 @@ class Owned:
     async def _add_groups(
         self, owner: Owner, service: Json, groups: Sequence[str], add: Sequence[Target]
     ) -> None:
-        paths, patience = self._paths(owner), Patience(endpoints.WAIT_SECONDS)
+        paths, patience = self._paths(owner), Patience()
         await self._api.finish(paths.name, patience)
         body = {"name": paths.name, "description": description(owner), "networkEndpointType": "GCE_VM_IP"}
         body |= {"network": link(self._site.network), "subnetwork": link(self._options.subnetwork)}

@@ -14,11 +14,12 @@ from lbsync.provider import (
     Refused,
     Target,
 )
-from lbsync_providers._kit.errors import ApiError
+from lbsync_providers._kit.errors import raising
+from lbsync_providers._kit.http import WRONG_ENDPOINT
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp import attached
 from lbsync_providers.gcp.api import Api, name_of, path_of
-from lbsync_providers.gcp.credentials import Tokens
+from lbsync_providers.gcp.credentials import Credentials
 from lbsync_providers.gcp.desired import OLD_TYPE, PREFIX, TIER
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, target_for
 from lbsync_providers.gcp.options import GcpOptions
@@ -31,7 +32,7 @@ class GcpProvider(Provider):
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self._options = GcpOptions(options)
-        self._api = Api(self._options.endpoint, Tokens(self._options.given))
+        self._api = Api(self._options.endpoint, Credentials(self._options.given))
         self._members = Endpoints(self._api)
         self.capabilities = Capabilities(
             protocols=frozenset(PROTOCOLS),
@@ -106,12 +107,9 @@ class GcpProvider(Provider):
         return await self._api.get(f"{self._options.regional}/backendServices/{self.pools(attach)[0]}")
 
     async def _look_up(self, option: str, path: str) -> Json:
-        try:
+        fix = f"check the options endpoint, project and {option}"
+        with raising(lambda why: ConfigError(f"{why}; {fix}"), WRONG_ENDPOINT, 400):
             found = await self._api.get(path)
-        except ApiError as error:
-            if error.status == 400 or error.code.startswith(("HTTP 3", "HTTP 4")):
-                raise ConfigError(f"{error}; check the options endpoint, project and {option}") from None
-            raise
         if found is None:
             raise self._options.given.invalid(option, f"there is no {path}")
         return found

@@ -1,13 +1,12 @@
 """Requests to the Hetzner Cloud API: the token, errors, pages and actions."""
 
 import os
-import re
 from typing import TypeVar
 
 from lbsync.provider import Busy, ConfigError, Options, ProviderError
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, ignoring, one_line
 from lbsync_providers._kit.files import read_token
-from lbsync_providers._kit.http import Http, Reply, base_url
+from lbsync_providers._kit.http import JsonApi, Reply, base_url
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
@@ -25,20 +24,12 @@ _NEEDS_A_PERSON = frozenset({
 })  # fmt: skip
 
 
-class Api:
+class Api(JsonApi):
     def __init__(self, options: Options) -> None:
-        endpoint = options.text("endpoint", os.environ.get("HCLOUD_ENDPOINT", "").strip())
-        try:
-            self.endpoint = base_url(endpoint or "https://api.hetzner.cloud/v1")
-        except ValueError as error:
-            raise ConfigError(f"hetzner: option endpoint or HCLOUD_ENDPOINT: {error}") from None
+        super().__init__("hetzner")
+        usual = os.environ.get("HCLOUD_ENDPOINT", "").strip() or "https://api.hetzner.cloud/v1"
+        self.endpoint = options.parsed("endpoint", base_url, usual)
         self._token_file = options.text("token-file")
-        self._token_source = f"token-file {self._token_file}" if self._token_file else "HCLOUD_TOKEN"
-        self._token()
-        self._http = Http("hetzner")
-
-    async def close(self) -> None:
-        await self._http.close()
 
     async def get(self, path: str, key: str, shape: type[T]) -> T | None:
         with ignoring("not_found"):
@@ -50,7 +41,7 @@ class Api:
         page: int | None = 1
         paging = Paging(f"hetzner: GET {collection}")
         while page:
-            reply = await self.request("GET", collection, query={**filters, "page": page, "per_page": 50})
+            reply = await self.request("GET", collection, None, **filters, page=page, per_page=50)
             paging.count(reply.content)
             items += reply.member(collection, shape)
             page = reply.member("meta", Meta).pagination.next_page
@@ -77,17 +68,8 @@ class Api:
         if action.status != "success":
             raise self._error(f"action {action.command}", action.error or Failure(action.status))
 
-    async def request(
-        self, method: str, path: str, body: Json | None = None, *, query: Json | None = None
-    ) -> Reply:
-        headers = {"Authorization": f"Bearer {self._token()}"}
-        reply = await self._http.send(
-            method, f"{self.endpoint}/{path}", write=method != "GET", headers=headers, query=query, body=body
-        )
-        if reply.ok:
-            return reply
-        unknown = Failure(f"HTTP {reply.status}", "the reply is not from the Hetzner Cloud API")
-        raise self._error(reply.asked, reply.failure("error", Failure) or unknown)
+    async def request(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Reply:
+        return await self.call(method, f"{self.endpoint}/{path}", body, query, write=method != "GET")
 
     async def _action(self, method: str, path: str, body: Json | None = None) -> Action:
         return (await self.request(method, path, body)).member("action", Action)
@@ -95,18 +77,19 @@ class Api:
     def _error(self, what: str, failure: Failure) -> ProviderError:
         message = f"hetzner: {what}: {one_line(failure.describe())} ({one_line(failure.code, 60)})"
         if failure.code in ("unauthorized", "forbidden", "token_readonly"):
-            return ConfigError(f"{message}; put a Read & Write API token in {self._token_source}")
+            source = f"token-file {self._token_file}" if self._token_file else "HCLOUD_TOKEN"
+            return ConfigError(f"{message}; put a Read & Write API token in {source}")
         if failure.code in ("locked", "conflict"):
             return Busy(message, retry_after=2)
         return (ApiRefusal if failure.code in _NEEDS_A_PERSON else ApiError)(message, failure.code)
 
-    def _token(self) -> str:
-        """Read each time, so that a rotated Secret needs no restart."""
-        token = os.environ.get("HCLOUD_TOKEN", "")
+    def _explain(self, reply: Reply) -> ProviderError | None:
+        failure = reply.failure("error", Failure)
+        return self._error(reply.asked, failure) if failure else None
+
+    async def _log_in(self) -> tuple[str, float]:
         if self._token_file:
-            token = read_token("hetzner", self._token_file)
-        elif not token:
+            return read_token("hetzner", self._token_file), 0
+        if not (token := os.environ.get("HCLOUD_TOKEN", "").strip()):
             raise ConfigError("hetzner: no API token; set HCLOUD_TOKEN or --provider-option token-file=PATH")
-        if not re.fullmatch("[!-~]+", token.strip()):
-            raise ConfigError(f"hetzner: {self._token_source} must hold an API token and nothing else")
-        return token.strip()
+        return token, 0

@@ -19,8 +19,9 @@ from lbsync.provider import (
     Target,
 )
 from lbsync_providers._kit.annotations import Annotations
-from lbsync_providers._kit.errors import ApiError, ignoring, one_line, raising, unless_refused
+from lbsync_providers._kit.errors import ignoring, one_line, raising, unless_refused
 from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL, with_exposure
+from lbsync_providers._kit.http import WRONG_ENDPOINT
 from lbsync_providers._kit.membership import State, classify
 from lbsync_providers._kit.ownership import (
     identity_labels,
@@ -80,12 +81,9 @@ class HetznerProvider(Provider):
         self._created: dict[tuple[str, str, str], int] = {}
 
     async def open(self) -> None:
-        try:
-            await self._api.request("GET", "load_balancers", query={"per_page": 1})
-        except ApiError as error:
-            if error.code == "not_found" or error.code.startswith(("HTTP 3", "HTTP 4")):
-                raise ConfigError(f"{error}; check the endpoint, {self._api.endpoint}") from None
-            raise
+        fix = f"check the endpoint, {self._api.endpoint}"
+        with raising(lambda why: ConfigError(f"{why}; {fix}"), WRONG_ENDPOINT, "not_found"):
+            await self._api.request("GET", "load_balancers", per_page=1)
         await self._look_up("type", "load_balancer_types")
         await self._look_up("location", "locations")
         self._network = await self._look_up("network", "networks")

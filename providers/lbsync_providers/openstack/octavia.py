@@ -16,9 +16,6 @@ from lbsync_providers.openstack.session import Session
 
 R = TypeVar("R", bound=Reference)
 
-PATIENCE = 15.0
-"""Seconds that one call waits for Octavia, in all, unless the engine's deadline comes first."""
-
 
 class Change(NamedTuple):
     method: str
@@ -32,9 +29,6 @@ class Octavia:
         self._session = session
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._created: dict[tuple[str, str, str], str] = {}
-
-    def patience(self) -> Patience:
-        return Patience(PATIENCE)
 
     async def get(self, kind: str, id_: str, shape: type[R]) -> R | None:
         found = await self._session.get("load-balancer", f"{kind}s/{id_}", kind, shape)
@@ -53,7 +47,6 @@ class Octavia:
         return [member for member in members if member.status not in ("PENDING_DELETE", "DELETED")]
 
     async def tagged(self, labels: dict[str, str]) -> list[LoadBalancer]:
-        await self._session.token()
         filters = {"tags": ",".join(as_tags(labels)), "project_id": self._session.project_id}
         found = await self._session.list("load-balancer", "loadbalancers", list[LoadBalancer], **filters)
         # The database may compare tags without regard to case.

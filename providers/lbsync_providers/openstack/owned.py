@@ -6,6 +6,7 @@ from lbsync.provider import Balancer, BalancerSpec, Owner, ProviderError, Refuse
 from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL, with_exposure
 from lbsync_providers._kit.ownership import identity_labels, require_known_format
+from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import holds
 from lbsync_providers.openstack.desired import (
     KEEP_FLOATING_IP,
@@ -33,7 +34,7 @@ class Owned:
         self._owner = owner
         self._api = session.octavia_version
         self._floating = FloatingIps(session, owner)
-        self._patience = octavia.patience()
+        self._patience = Patience()
 
     async def find(self) -> list[LoadBalancer]:
         """The one in use comes first. There are more only if a request that timed out took effect late."""

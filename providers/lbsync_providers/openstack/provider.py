@@ -102,7 +102,7 @@ class OpenStackProvider(Provider):
     async def update_targets(
         self, spec: BalancerSpec, add: Sequence[Target], remove: Sequence[Target]
     ) -> None:
-        patience = self._octavia.patience()
+        patience = Patience()
         backends = await self._backends(spec)
         if add:
             await self._add(spec, backends, add, patience)
@@ -111,7 +111,7 @@ class OpenStackProvider(Provider):
             await self._remove(backend, ids, patience)
 
     async def finish_drains(self, spec: BalancerSpec, targets: Sequence[Target]) -> Sequence[Target]:
-        patience = self._octavia.patience()
+        patience = Patience()
         ids, waiting = {target.id for target in targets}, set()
         for backend in _sound_first(await self._backends(spec)):
             over = []

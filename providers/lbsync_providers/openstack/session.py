@@ -1,7 +1,5 @@
 """Requests to Octavia and Neutron, under a Keystone token that is renewed before it runs out."""
 
-import asyncio
-import time
 from contextlib import suppress
 from datetime import datetime
 from typing import Literal, TypeVar
@@ -10,7 +8,7 @@ from msgspec import Struct
 
 from lbsync.provider import ConfigError, Options, ProviderError
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, ignoring, one_line
-from lbsync_providers._kit.http import Http, Reply, base_url
+from lbsync_providers._kit.http import JsonApi, Reply, base_url
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.openstack.credentials import Credentials
@@ -54,25 +52,13 @@ class _Forbidden(ApiRefusal, ConfigError):
     """A permission is missing."""
 
 
-class Session:
+class Session(JsonApi):
     def __init__(self, options: Options) -> None:
+        super().__init__("openstack", Credentials(options).tls())
         self._options = options
-        self._http = Http("openstack", Credentials(options).tls())
-        self._logging_in = asyncio.Lock()
-        self._token = ""
-        self._renew_at = 0.0
         self.project_id = ""
         self.octavia_version: tuple[int, ...] | None = None
         self.roots: dict[Service, str] = {}
-
-    async def close(self) -> None:
-        await self._http.close()
-
-    async def token(self) -> str:
-        async with self._logging_in:
-            if time.monotonic() >= self._renew_at:
-                await self._log_in()
-            return self._token
 
     async def get(self, service: Service, path: str, key: str, shape: type[T]) -> T | None:
         with ignoring(404):
@@ -97,39 +83,27 @@ class Session:
     async def request(
         self, service: Service, method: str, path: str, body: Json | None = None, *, query: Json | None = None
     ) -> Reply:
-        for _ in range(2):
-            token = await self.token()
-            if service not in self.roots:
-                raise ConfigError(f"openstack: the catalog has no {service} service")
-            reply = await self._http.send(
-                method,
-                f"{self.roots[service]}/{_VERSIONS[service]}/{path}",
-                write=method != "GET",
-                headers={"X-Auth-Token": token},
-                query=query,
-                body=body,
-            )
-            if reply.status != 401:
-                break
-            if token == self._token:  # revoked, unless another call has replaced it already
-                self._renew_at = 0
-        if not reply.ok:
-            raise self._error(service, reply)
-        return reply
+        if service not in self.roots:
+            raise ConfigError(f"openstack: the catalog has no {service} service")
+        url = f"{self.roots[service]}/{_VERSIONS[service]}/{path}"
+        return await self.call(method, url, body, query, write=method != "GET")
 
     async def read_octavia_version(self) -> None:
         """It stays None where a proxy hides the list of versions."""
-        headers = {"X-Auth-Token": await self.token()}
-        reply = await self._http.send("GET", f"{self.roots['load-balancer']}/", write=False, headers=headers)
+        headers = self._headers(await self.token())
+        reply = await self.send("GET", f"{self.roots['load-balancer']}/", write=False, headers=headers)
         with suppress(ProviderError, ValueError):
             versions = reply.member("versions", list[Reference])
             self.octavia_version = max(tuple(map(int, each.id.lstrip("v").split("."))) for each in versions)
 
-    def _error(self, service: Service, reply: Reply) -> ProviderError:
+    def _headers(self, token: str, body: Json | None = None) -> dict[str, str]:
+        return {"X-Auth-Token": token}
+
+    def _explain(self, reply: Reply) -> ProviderError | None:
         status, what = reply.status, f"openstack: {reply.asked}"
         neutron = reply.failure("NeutronError", _NeutronError)
         if (why := neutron.message if neutron else reply.failure("faultstring", str)) is None:
-            return ProviderError(f"{what}: HTTP {status} from the {service} endpoint")
+            return None
         if status == 403 and "quota" not in why.lower():
             fix = "The credential needs the role member there, and on older clouds load-balancer_member too."
             return _Forbidden(f"{what}: {one_line(why)} {fix}", status=status)
@@ -137,10 +111,9 @@ class Session:
             f"{what}: {one_line(why)}", status=status
         )
 
-    async def _log_in(self) -> None:
-        credentials = Credentials(self._options)  # read again, so that a rotated Secret needs no restart
-        started = time.monotonic()
-        reply = await self._http.send("POST", credentials.tokens_url, write=False, body=credentials.login)
+    async def _log_in(self) -> tuple[str, float]:
+        credentials = Credentials(self._options)
+        reply = await self.send("POST", credentials.tokens_url, write=False, json=credentials.login)
         status = f"HTTP {reply.status} from {credentials.tokens_url}"
         if reply.status >= 500:
             raise ProviderError(f"openstack: cannot log in: {status}")
@@ -158,9 +131,8 @@ class Session:
             )
         self.roots = {service: root for service, root in roots.items() if root}
         self.project_id = token.project.id
-        self._token = reply.headers["X-Subject-Token"]
         # By the token's own two dates, so that a wrong clock on either side does no harm.
-        self._renew_at = started + 0.8 * (token.expires_at - token.issued_at).total_seconds()
+        return reply.headers["X-Subject-Token"], (token.expires_at - token.issued_at).total_seconds()
 
 
 def _root(service: Service, token: _Token, credentials: Credentials) -> str:

@@ -17,6 +17,7 @@ from lbsync.provider import (
     TargetRejected,
 )
 from lbsync.testing import AttachContract
+from lbsync_providers._kit import polling
 from lbsync_providers.azure import health, writer
 from lbsync_providers.azure import provider as provider_module
 from tests.providers.azure.fake import BALANCER, FOREIGN, NETWORK, PUBLIC_IP, Failure
@@ -221,7 +222,7 @@ class TestOneWriter:
 
     async def test_a_slow_change_is_waited_for_before_the_next(self, provider, fake, wire, web, monkeypatch):
         other, fake.polls = service_spec(attach=fake.make_pool(81, 30081, "other")), 3
-        monkeypatch.setattr(writer, "WAIT_SECONDS", -1)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", -1)
         with pytest.raises(Busy, match="still running"):
             await provider.update_targets(web, [A], ())
         await settled(provider.update_targets, other, [B], ())

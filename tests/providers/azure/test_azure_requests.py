@@ -158,9 +158,11 @@ class TestCredentials:
         [url] = service.urls
         assert (url.path, url.query["client_id"]) == ("/metadata/identity/oauth2/token", "client")
 
-    async def test_a_client_secret_can_be_rotated(self, connect, service, web, tmp_path):
+    async def test_a_client_secret_can_be_rotated(self, connect, service, wire, web, tmp_path):
         provider = await connect({"credentials": "client-secret", **IDENTITY})
         (tmp_path / "token").write_text("rotated")
+        rejections = [Failure(401, "ExpiredAuthenticationToken").response()]
+        wire.instead = lambda request: rejections and rejections.pop()
         assert await provider.observe(web)
         assert service.sent("client_secret") == [TOKEN, "rotated"]
 

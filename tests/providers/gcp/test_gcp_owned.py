@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from lbsync.provider import Busy, HealthCheck, Listener, Owner, ProviderError, Refused, Target, TargetRejected
-from lbsync_providers._kit import cache
-from lbsync_providers.gcp import endpoints
+from lbsync_providers._kit import cache, polling
 from tests.providers.gcp.fake import LINK, REGIONAL, ZONES, Failure
 from tests.providers.rest import ids, service_spec, settled
 
@@ -340,11 +339,11 @@ class TestFailures:
     async def test_slow_operations_are_carried_from_call_to_call(self, provider, fake, wire, monkeypatch):
         spec = service_spec()
         for call, argument, left in ((provider.ensure, spec, 7), (provider.delete, spec.owner, 0)):
-            monkeypatch.setattr(endpoints, "WAIT_SECONDS", -1)
+            monkeypatch.setattr(polling, "WAIT_SECONDS", -1)
             for _ in range(3):
                 with pytest.raises(Busy, match="still running"):
                     await call(argument)
-            monkeypatch.setattr(endpoints, "WAIT_SECONDS", 20)
+            monkeypatch.setattr(polling, "WAIT_SECONDS", 20)
             await settled(call, argument)
             assert len(fake.leftovers()) == left
         assert len(fake.operations) == 14, "each resource is made once and deleted once"
@@ -354,10 +353,10 @@ class TestFailures:
     ):
         spec = service_spec()
         fake.late_failure = lambda method: Failure(403, "QUOTA_EXCEEDED", "Quota 'HEALTH_CHECKS' exceeded.")
-        monkeypatch.setattr(endpoints, "WAIT_SECONDS", -1)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", -1)
         with pytest.raises(Busy):
             await provider.ensure(spec)
-        monkeypatch.setattr(endpoints, "WAIT_SECONDS", 20)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", 20)
         with pytest.raises(Refused, match=r"HEALTH_CHECKS.*raise that quota"):
             await provider.ensure(spec)
         assert len(fake.operations) == 1
@@ -383,10 +382,10 @@ class TestFailures:
 
     async def test_deletion_waits_for_a_creation_under_way(self, provider, fake, monkeypatch):
         spec = service_spec()
-        monkeypatch.setattr(endpoints, "WAIT_SECONDS", -1)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", -1)
         with pytest.raises(Busy):
             await provider.ensure(spec)
-        monkeypatch.setattr(endpoints, "WAIT_SECONDS", 20)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", 20)
         await provider.delete(spec.owner)
         assert fake.leftovers() == []
         assert {operation["shown"]["status"] for operation in fake.operations.values()} == {"DONE"}
@@ -396,10 +395,10 @@ class TestFailures:
         spec = service_spec()
         if slow == "delete":
             await provider.ensure(spec)
-        monkeypatch.setattr(endpoints, "WAIT_SECONDS", -1)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", -1)
         with pytest.raises(Busy):
             await (provider.ensure(spec) if slow == "ensure" else provider.delete(spec.owner))
-        monkeypatch.setattr(endpoints, "WAIT_SECONDS", 20)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", 20)
         fake.late_failure = lambda method: Failure(503, "INTERNAL_ERROR")
         with pytest.raises(ProviderError, match="INTERNAL_ERROR") if slow == "delete" else nullcontext():
             await provider.delete(spec.owner)

@@ -142,7 +142,7 @@ class TestSetUp:
         [
             ("", "set HCLOUD_TOKEN or --provider-option token-file"),
             (f"{TOKEN}x", "put a Read & Write API token in HCLOUD_TOKEN"),
-            (f"{TOKEN}\nmore", "an API token and nothing else"),
+            (f"{TOKEN}\nmore", "a token and nothing else"),
         ],
     )
     async def test_a_bad_token_is_never_quoted(self, connect, monkeypatch, token, message):

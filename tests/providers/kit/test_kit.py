@@ -95,8 +95,9 @@ async def test_polling_stops_before_the_engine_s_deadline(left, last):
     assert await Patience().poll("started", look, lambda found: found != "done", repeat(0)) == last
 
 
-def test_patience_always_lasts_for_one_change():
-    patience = Patience(-1)
+def test_patience_always_lasts_for_one_change(monkeypatch):
+    monkeypatch.setattr("lbsync_providers._kit.polling.WAIT_SECONDS", -1)
+    patience = Patience()
     patience.begin_change("cloud")
     with pytest.raises(Busy, match="cloud: more changes"):
         patience.begin_change("cloud")

@@ -6,16 +6,20 @@ import httpx
 import pytest
 
 from lbsync.provider import ProviderError
-from lbsync_providers._kit.http import Http
+from lbsync_providers._kit.http import JsonApi
 from lbsync_providers._kit.replies import MAX_PAGES, MAX_REPLY, MIB, Paging
 from tests.providers.rest import served
+
+
+class Anonymous(JsonApi):
+    _log_in = _explain = None
 
 
 async def fetch(content, encoding="identity"):
     def answer(request):
         return httpx.Response(200, stream=httpx.ByteStream(content), headers={"Content-Encoding": encoding})
 
-    http = Http("cloud")
+    http = Anonymous("cloud")
     with served(answer) as url:
         try:
             return (await http.send("GET", f"{url}/x", write=False)).member("items", list)

@@ -19,7 +19,7 @@ def cloud(octavia, monkeypatch):
     forget_variables(monkeypatch, "OS_")
     for name, value in variables("http://127.0.0.1:1").items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("lbsync_providers.openstack.octavia.PATIENCE", 200)  # a slow machine is not Busy
+    monkeypatch.setattr("lbsync_providers._kit.polling.WAIT_SECONDS", 200)  # a slow machine is not Busy
     octavia.reset()
     return Cloud(octavia)
 

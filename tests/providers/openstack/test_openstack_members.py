@@ -19,7 +19,7 @@ from lbsync.provider import (
     Target,
     TargetRejected,
 )
-from lbsync_providers.openstack import octavia
+from lbsync_providers._kit import polling
 from lbsync_providers.openstack.options import PREFIX
 from tests.providers.openstack.cloud import FOREIGN, OTHER_SUBNET, SUBNET
 from tests.providers.rest import annotated, ids, service_spec, settled
@@ -184,7 +184,7 @@ async def test_services_that_share_a_load_balancer_take_turns(provider, cloud, w
 
 
 async def test_someone_else_s_lock_is_busy(provider, cloud, spec, monkeypatch):
-    monkeypatch.setattr(octavia, "PATIENCE", 0)
+    monkeypatch.setattr(polling, "WAIT_SECONDS", 0)
     cloud.octavia.send("PUT", f"/v2/lbaas/pools/{spec.attach}", b'{"pool": {"name": "renamed"}}')
     assert len((await provider.observe(spec)).targets) == 1
     with pytest.raises(Busy, match="PENDING_UPDATE"):

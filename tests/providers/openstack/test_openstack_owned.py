@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from lbsync.provider import Busy, HealthCheck, Listener, ProviderError, Refused, Target
+from lbsync_providers._kit import polling
 from lbsync_providers._kit.ownership import owner_labels
-from lbsync_providers.openstack import octavia
 from lbsync_providers.openstack.model import as_tags
 from lbsync_providers.openstack.options import PREFIX
 from tests.providers.openstack.cloud import OTHER_SUBNET, PROJECT, SUBNET
@@ -103,7 +103,7 @@ class TestCreation:
         assert cloud.leftovers() == []
 
     async def test_a_slow_cloud_gets_one_change_a_call(self, provider, monkeypatch):
-        monkeypatch.setattr(octavia, "PATIENCE", 0)
+        monkeypatch.setattr(polling, "WAIT_SECONDS", 0)
         with pytest.raises(Busy, match="more changes"):
             await provider.ensure(spec := service_spec())
         assert (await settled(provider.ensure, spec)).configured
