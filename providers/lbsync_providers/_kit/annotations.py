@@ -1,4 +1,4 @@
-"""Reading a Service's annotations. The plain functions raise ValueError for a bad value."""
+"""Reading a Service's annotations. A parser raises ValueError, which says what is wrong with a value."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -6,92 +6,122 @@ from typing import TypeVar
 
 from lbsync.provider import BalancerSpec, Refused
 from lbsync.util.booleans import parse_bool
+from lbsync.util.phrases import printable
 from lbsync_providers._kit.errors import one_line
 
 T = TypeVar("T")
 D = TypeVar("D")
 
 PROXY_PROTOCOL = "lbsync.io/proxy-protocol"
+_MAX_LENGTH = 8192
 _MAX_WARNINGS = 20
-_HOSTNAME = re.compile(r"(?=.{1,253}$)(?![\d.]+$)([a-z0-9]([a-z0-9-]*[a-z0-9])?(\.(?!$)|$))+", re.ASCII)
+_HOSTNAME = r"(?=.{1,253}$)(?![\d.]+$)([a-z0-9]([a-z0-9-]*[a-z0-9])?(\.(?!$)|$))+"
 
 
 class Annotations:
-    """A Service's annotations under one prefix. Each reader raises Refused for a bad value."""
+    """A Service's annotations under one prefix. Each reader raises Refused for a bad value.
 
-    def __init__(self, prefix: str, values: Mapping[str, str], defaults: Mapping[str, str] | None = None):
+    It notes what is read, so that what is left over is what lbsync does not support.
+    """
+
+    def __init__(self, prefix: str, values: Mapping[str, str], defaults: Mapping[str, str] = {}) -> None:
         self.prefix = prefix
         self._given = {k.removeprefix(prefix): v.strip() for k, v in values.items() if k.startswith(prefix)}
-        self._defaults = defaults or {}
+        self._defaults = defaults
+        self._unread = {name for name, value in self._given.items() if value}
+        self._unread_keys: list[str] = []
 
     def given(self, name: str) -> bool:
+        self._unread.discard(name)
         return bool(self._given.get(name))
 
-    def text(self, name: str) -> str:
-        return self._given.get(name) or self._defaults.get(name, "")
+    def text(self, name: str, limit: int = _MAX_LENGTH) -> str:
+        text = self._given[name] if self.given(name) else self._defaults.get(name, "")
+        if len(text) > limit:
+            raise self.invalid(name, f"it is longer than {limit} characters")
+        return text
 
-    def short_text(self, name: str, limit: int) -> str:
-        """For a value that goes to the cloud, or into a message, as it is."""
-        if len(self.text(name)) > limit:
-            raise self.invalid(name, f"a text of at most {limit} characters")
-        return self.text(name)
-
-    def parsed(self, name: str, parse: Callable[[str], T], default: D, accepted: str) -> T | D:
-        """`accepted` says what a good value is, should `parse` raise ValueError."""
+    def read(self, name: str, parse: Callable[[str], T], default: D) -> T | D:
         try:
-            return parse(self.text(name)) if self.text(name) else default
-        except ValueError:
-            raise self.invalid(name, accepted) from None
+            return parse(text) if (text := self.text(name)) else default
+        except ValueError as error:
+            raise self.invalid(name, str(error)) from None
 
     def flag(self, name: str) -> bool | None:
-        return self.parsed(name, parse_bool, None, '"true" or "false"')
-
-    def proxy_version(self, name: str, *, if_true: int) -> int | None:
-        def parse(text: str) -> int:
-            word = text.lower()
-            return int(word[1]) if word in ("v1", "v2") else if_true * parse_bool(word)
-
-        return self.parsed(name, parse, None, '"v1", "v2", "true" or "false"')
+        return self.read(name, parse_bool, None)
 
     def choice(self, name: str, choices: Collection[str], default: str) -> str:
-        return self.parsed(name, one_of(*choices), default, f"one of {', '.join(choices)}")
+        return self.read(name, one_of(*choices), default)
 
-    def integer(self, name: str, lowest: int, highest: int, default: T, *, unit: str = "") -> int | T:
-        accepted = f"a whole number from {lowest}{unit} to {highest}{unit}"
-        return self.parsed(name, whole_number(lowest, highest, unit), default, accepted)
+    def integer(self, name: str, lowest: int, highest: int, default: int, *, unit: str = "") -> int:
+        return self.read(name, whole_number(lowest, highest, unit), default)
+
+    def attributes(self, name: str, known: Mapping[str, Callable[[str], object]]) -> dict[str, str]:
+        """For a value like `a=1,b=2`, with a parser for each key that is supported."""
+
+        def parse(text: str) -> dict[str, str]:
+            found = key_values(text)
+            self._unread_keys += [f"{key[:100]} in {self.prefix}{name}" for key in found if key not in known]
+            return {key: str(known[key](value)) for key, value in found.items() if key in known}
+
+        return self.read(name, parse, dict[str, str]())
 
     def hostname(self) -> str:
-        if self.text("hostname") and not _HOSTNAME.fullmatch(self.text("hostname")):
-            raise self.invalid("hostname", "a DNS name in lower case")
-        return self.text("hostname")
+        return self.read("hostname", matching(_HOSTNAME, "a DNS name in lower case"), "")
 
     def require_no_bypass(self, spec: BalancerSpec, name: str) -> None:
         """Call it before turning PROXY protocol on, with the annotation that asks for it."""
         if not (spec.ip_mode_works or self.hostname()):
-            raise Refused(
-                f"annotation {self.prefix}{name}: before Kubernetes 1.30, pods bypass the load balancer "
-                f"and send no PROXY header; set {self.prefix}hostname to a DNS name for its address"
+            raise self.invalid(
+                name,
+                "before Kubernetes 1.30, pods bypass the load balancer and send no PROXY header; "
+                f"set {self.prefix}hostname to a DNS name for its address",
             )
 
-    def invalid(self, name: str, accepted: str) -> Refused:
-        return Refused(f"annotation {self.prefix}{name}: {one_line(self.text(name), 60)!r} is not {accepted}")
+    def invalid(self, name: str, why: str) -> Refused:
+        """`why` may start by quoting a long value, so its end is what is kept."""
+        line = one_line(why, len(why))
+        short = line if len(line) <= 260 else f"{line[:60]}...{line[-200:]}"
+        return Refused(f"annotation {self.prefix}{name}: {short}")
 
     def unsupported(self, name: str, way_out: str) -> Refused:
         return Refused(f"annotation {self.prefix}{name} is not supported, and not safe to ignore: {way_out}")
 
-    def warnings(self, known: Collection[str], *, attached: bool) -> list[str]:
-        """One for each annotation that has no effect. On an attached load balancer, its maker obeys them."""
-        # The engine honours the node selector, for every provider.
-        unknown = [] if attached else sorted(self._given.keys() - {*known, "node-selector"})
-        warnings = [f"annotation {self.prefix}{name} is not supported, and is ignored" for name in unknown]
-        if (more := len(warnings) - _MAX_WARNINGS) > 0:
-            warnings[_MAX_WARNINGS:] = [f"{more} more annotations under {self.prefix} are ignored too"]
-        return warnings
+    def refuse_any(self, ways_out: Mapping[str, str]) -> None:
+        for name in filter(self.given, ways_out):
+            raise self.unsupported(name, ways_out[name])
+
+    def warnings(self, hints: Mapping[str, str] = {}) -> list[str]:
+        """One for each annotation, or key in one, that nothing has read."""
+        found = [f"{printable(key)} is not supported, and is ignored" for key in self._unread_keys]
+        for name in sorted(self._unread):
+            hint = f": {hints[name]}" if name in hints else ""
+            found.append(f"annotation {self.prefix}{name} is not supported, and is ignored{hint}")
+        if (more := len(found) - _MAX_WARNINGS) > 0:
+            found[_MAX_WARNINGS:] = [f"{more} more annotations under {self.prefix} are ignored too"]
+        return found
 
 
 def proxy_version(annotations: Mapping[str, str]) -> int | None:
     """What `lbsync.io/proxy-protocol` asks for: 1, 2, or 0 for off. None if it is not set. Raises Refused."""
-    return Annotations("", annotations).proxy_version(PROXY_PROTOCOL, if_true=2)
+    return Annotations("", annotations).read(PROXY_PROTOCOL, parse_proxy, None)
+
+
+def parse_proxy(text: str, if_true: int = 2) -> int:
+    word = text.lower()
+    try:
+        return int(word[1]) if word in ("v1", "v2") else if_true * parse_bool(word)
+    except ValueError:
+        raise ValueError(f'{text!r} is not "v1", "v2", "true" or "false"') from None
+
+
+def matching(pattern: str, what: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {what}")
+        return text
+
+    return parse
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

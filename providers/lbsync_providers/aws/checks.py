@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from lbsync.provider import BalancerSpec
-from lbsync_providers._kit.annotations import whole_number
+from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.resources import Json, holds
-from lbsync_providers.aws.annotations import Given
 
 LATE_SIGNAL = (
     "with PROXY protocol, AWS can check only that the node port accepts connections, so it keeps sending to "
@@ -15,15 +14,15 @@ _INTERVAL = "HealthCheckIntervalSeconds"
 _TIMEOUT = "HealthCheckTimeoutSeconds"
 
 
-def read_checks(given: Given, spec: BalancerSpec, *, proxied: bool) -> dict[int, Json]:
+def read_checks(given: Annotations, spec: BalancerSpec, *, proxied: bool) -> dict[int, Json]:
     """By node port. Raises Refused."""
-    interval = given.take("healthcheck-interval", whole_number(5, 300), 10)
-    timeout = given.take("healthcheck-timeout", whole_number(2, min(120, interval)), 6)
+    interval = given.integer("healthcheck-interval", 5, 300, 10)
+    timeout = given.integer("healthcheck-timeout", 2, min(120, interval), 6)
     pace = {
         _INTERVAL: interval,
         _TIMEOUT: min(timeout, interval - 1),  # reports differ on whether AWS takes the two equal
-        "HealthyThresholdCount": given.take("healthcheck-healthy-threshold", whole_number(2, 10), 2),
-        "UnhealthyThresholdCount": given.take("healthcheck-unhealthy-threshold", whole_number(2, 10), 2),
+        "HealthyThresholdCount": given.integer("healthcheck-healthy-threshold", 2, 10, 2),
+        "UnhealthyThresholdCount": given.integer("healthcheck-unhealthy-threshold", 2, 10, 2),
     }
     wanted = spec.health_check
     node_ports = [listener.node_port for listener in spec.listeners]

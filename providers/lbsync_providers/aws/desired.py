@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from lbsync.provider import BalancerSpec, Listener, Refused
 from lbsync.util.booleans import parse_bool
-from lbsync_providers._kit.annotations import comma_list, one_of, whole_number
+from lbsync_providers._kit.annotations import Annotations, comma_list, one_of, whole_number
 from lbsync_providers._kit.errors import unless_refused
-from lbsync_providers.aws.annotations import PREFIX, Given, invalid
+from lbsync_providers.aws.annotations import HINTS, PREFIX, UNSAFE_TO_IGNORE, invalid, read_annotations
 from lbsync_providers.aws.checks import check_warnings, read_checks
 from lbsync_providers.aws.options import SCHEMES, AwsOptions
 from lbsync_providers.aws.ownership import extra_tags, group_name
@@ -30,15 +30,15 @@ class Desired:
     """Raises Refused if the Service cannot be honoured."""
 
     def __init__(self, spec: BalancerSpec, options: AwsOptions) -> None:
-        given = Given(spec.annotations)
-        given.refuse_unsafe()
+        given = read_annotations(spec.annotations)
+        given.refuse_any(UNSAFE_TO_IGNORE)
         self.owner = spec.owner
         routes = _routes(spec.listeners)
         self.source_ranges = ipv4_ranges(spec)
         _refuse_too_large(len(routes), len(spec.listeners) * len(self.source_ranges))
         scheme = _scheme(given) or options.scheme
         self.scheme, self.internal_by_default = scheme or "internal", scheme is None
-        self.subnets: list[str] = given.take("subnets", _subnets, [])
+        self.subnets: list[str] = given.read("subnets", _subnets, [])
         self.balancer_attributes = _balancer_attributes(given, spec, options)
         self._tcp_attributes, self._udp_attributes = _group_attributes(given, spec, options, self.scheme)
         proxied = self._tcp_attributes[PROXY_PROTOCOL] == "true"
@@ -49,9 +49,9 @@ class Desired:
             raise invalid("backend-protocol", "a TLS target group cannot be sticky; drop it, or the affinity")
         self.routes = sorted(routes, key=lambda route: route.port in self.tls.ports)
         """One for each port; the protocol may be TCP_UDP. TLS comes last, as AWS may refuse it."""
-        tags: dict[str, str] = given.take("additional-resource-tags", extra_tags, {})
+        tags: dict[str, str] = given.read("additional-resource-tags", extra_tags, {})
         self.tags = tags | options.tags
-        self.warnings = given.warnings() + check_warnings(spec, proxied=proxied)
+        self.warnings = given.warnings(HINTS) + check_warnings(spec, proxied=proxied)
         if not self.source_ranges:
             self.warnings.append(
                 "every source range is IPv6 and the load balancer is IPv4, so no client can connect"
@@ -69,7 +69,7 @@ class Desired:
 
 def asks_internal(spec: BalancerSpec) -> bool:
     """Only the Service's own word closes a public load balancer: a lost option would close them all."""
-    return unless_refused(lambda: _scheme(Given(spec.annotations))) == "internal"
+    return unless_refused(lambda: _scheme(read_annotations(spec.annotations))) == "internal"
 
 
 def ipv4_ranges(spec: BalancerSpec) -> tuple[str, ...]:
@@ -94,10 +94,10 @@ def _subnets(text: str) -> list[str]:
     return subnets
 
 
-def _balancer_attributes(given: Given, spec: BalancerSpec, options: AwsOptions) -> dict[str, str]:
+def _balancer_attributes(given: Annotations, spec: BalancerSpec, options: AwsOptions) -> dict[str, str]:
     # Without cross-zone, clients that have cached a zone's address fail when the last pod leaves that zone.
     usual = spec.local if options.cross_zone is None else options.cross_zone
-    chosen = {CROSS_ZONE: given.take("cross-zone-load-balancing-enabled", _flag, str(usual).lower())}
+    chosen = {CROSS_ZONE: given.read("cross-zone-load-balancing-enabled", _flag, str(usual).lower())}
     return chosen | given.attributes("attributes", {CROSS_ZONE: _flag, "deletion_protection.enabled": _flag})
 
 
@@ -114,16 +114,16 @@ def _routes(listeners: Sequence[Listener]) -> tuple[Listener, ...]:
     return tuple(by_port.values())
 
 
-def _scheme(given: Given) -> str | None:
-    scheme = given.take("scheme", one_of(*SCHEMES), None)
-    implied = given.take("internal", _implied_scheme, None)
+def _scheme(given: Annotations) -> str | None:
+    scheme = given.read("scheme", one_of(*SCHEMES), None)
+    implied = given.read("internal", _implied_scheme, None)
     if scheme == "internet-facing" and implied == "internal":
         raise Refused(f"aws: {PREFIX}scheme and {PREFIX}internal disagree; remove one")
     return scheme or implied
 
 
 def _group_attributes(
-    given: Given, spec: BalancerSpec, options: AwsOptions, scheme: str
+    given: Annotations, spec: BalancerSpec, options: AwsOptions, scheme: str
 ) -> tuple[dict[str, str], dict[str, str]]:
     """For TCP, and for groups with UDP. Every key is always set, so removing an annotation undoes it."""
     shared = {
@@ -138,7 +138,7 @@ def _group_attributes(
         **dict.fromkeys((PROXY_PROTOCOL, _CLIENT_IP, _RESET_DRAINED, _STICKY), _flag),
     }
     asked = given.attributes("target-group-attributes", known)
-    if given.take("proxy-protocol", one_of("*"), None):
+    if given.read("proxy-protocol", one_of("*"), None):
         asked[PROXY_PROTOCOL] = "true"
     # With its address preserved, a pod's call to an internal NLB times out when it is sent to its own node.
     # kube-proxy hides a Cluster Service's clients anyway, and needs their addresses only for affinity.

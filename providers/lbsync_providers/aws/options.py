@@ -1,10 +1,10 @@
 """The provider's options."""
 
-import re
 from collections.abc import Mapping
 
 from lbsync.provider import Options
 from lbsync_providers._kit.allow import Allowed
+from lbsync_providers._kit.annotations import comma_list, matching
 from lbsync_providers.aws.ownership import extra_tags
 
 SCHEMES = ("internal", "internet-facing")
@@ -13,6 +13,8 @@ _KNOWN = (
     "target-quota", "allow",
 )  # fmt: skip
 _TARGETS_PER_GROUP = 1000
+_subnet = matching("subnet-[0-9a-f]+", "a subnet ID like subnet-0a1b2c3d")
+_group = matching("(sg-[0-9a-f]+)?", "an ID like sg-0a1b2c3d")
 
 
 class AwsOptions:
@@ -20,12 +22,8 @@ class AwsOptions:
 
     def __init__(self, options: Mapping[str, str]) -> None:
         given = Options("aws", options, known=_KNOWN)
-        self.subnets = given.items("subnets")
-        if malformed := [each for each in self.subnets if not re.fullmatch(r"subnet-[0-9a-f]+", each)]:
-            raise given.invalid("subnets", f"{malformed[0]!r} is not a subnet ID like subnet-0a1b2c3d")
-        self.backend_security_group = group = given.text("backend-security-group")
-        if group and not re.fullmatch(r"sg-[0-9a-f]+", group):
-            raise given.invalid("backend-security-group", f"{group!r} is not an ID like sg-0a1b2c3d")
+        self.subnets = given.parsed("subnets", lambda text: list(map(_subnet, comma_list(text))))
+        self.backend_security_group = given.parsed("backend-security-group", _group)
         delay = given.duration("deregistration-delay", "300s")
         if delay > 3600 or delay != int(delay):
             raise given.invalid("deregistration-delay", "must be whole seconds, from 0s to 1h")

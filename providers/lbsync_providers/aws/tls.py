@@ -1,17 +1,18 @@
 """Which ports end TLS, and with which certificates. Pure."""
 
-import re
 from dataclasses import dataclass
 
 from lbsync.provider import BalancerSpec
-from lbsync_providers._kit.annotations import comma_list, one_of
-from lbsync_providers.aws.annotations import Given, invalid
+from lbsync_providers._kit.annotations import Annotations, comma_list, matching
+from lbsync_providers.aws.annotations import PREFIX, invalid
 
 _DEFAULT_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
 _MAX_CERTIFICATES = 26  # the default one, and AWS's quota of 25 more
-_CERTIFICATE = re.compile(
-    r"arn:aws[a-z-]*:(acm:[a-z0-9-]+:\d{12}:certificate|iam::\d{12}:server-certificate)/[\w+=.@/-]+", re.ASCII
+_certificate = matching(
+    r"arn:aws[a-z-]*:(acm:[a-z0-9-]+:\d{12}:certificate|iam::\d{12}:server-certificate)/[\w+=.@/-]+",
+    "the ARN of a certificate in ACM or IAM, and no port is opened without TLS",
 )
+_policy = matching("[A-Za-z0-9-]{1,128}", f"the name of a policy, such as {_DEFAULT_POLICY}")
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,20 @@ class Tls:
     """The load balancer speaks TLS to the nodes too."""
 
 
-def read_tls(given: Given, spec: BalancerSpec) -> Tls:
+def read_tls(given: Annotations, spec: BalancerSpec) -> Tls:
     """Raises Refused."""
-    certificates: tuple[str, ...] = given.take("ssl-cert", _certificates, ())
+    certificates: tuple[str, ...] = given.read("ssl-cert", _certificates, ())
     if not certificates:
-        for name in ("ssl-ports", "ssl-negotiation-policy"):
-            if given.take(name, bool, False):
-                raise invalid(name, "it needs ssl-cert, and no port is opened without TLS")
+        if f"{PREFIX}ssl-cert" in spec.annotations:  # as from an unset chart value
+            raise invalid("ssl-cert", "it is empty, and no port is opened without TLS")
+        for name in filter(given.given, ("ssl-ports", "ssl-negotiation-policy")):
+            raise invalid(name, "it needs ssl-cert, and no port is opened without TLS")
         return Tls()
-    backend = given.take("backend-protocol", one_of("tcp", "http", "ssl", "https"), "tcp")
+    backend = given.choice("backend-protocol", ("tcp", "http", "ssl", "https"), "tcp")
     return Tls(
-        ports=_ports(given.take("ssl-ports", comma_list, ["*"]), spec),
+        ports=_ports(given.read("ssl-ports", comma_list, ["*"]), spec),
         certificates=certificates,
-        policy=given.take("ssl-negotiation-policy", _policy, _DEFAULT_POLICY),
+        policy=given.read("ssl-negotiation-policy", _policy, _DEFAULT_POLICY),
         to_nodes=backend in ("ssl", "https"),
     )
 
@@ -45,18 +47,7 @@ def _certificates(text: str) -> tuple[str, ...]:
     arns = tuple(dict.fromkeys(comma_list(text) or [text]))
     if len(arns) > _MAX_CERTIFICATES:
         raise ValueError(f"give at most {_MAX_CERTIFICATES} certificates")
-    for arn in arns:
-        if not _CERTIFICATE.fullmatch(arn):
-            raise ValueError(
-                f"{arn!r} is not the ARN of a certificate in ACM or IAM, and no port is opened without TLS"
-            )
-    return arns
-
-
-def _policy(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9-]{1,128}", text):
-        raise ValueError(f"{text!r} is not the name of a policy, such as {_DEFAULT_POLICY}")
-    return text
+    return tuple(map(_certificate, arns))
 
 
 def _ports(asked: list[str], spec: BalancerSpec) -> frozenset[int]:

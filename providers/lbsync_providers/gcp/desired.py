@@ -25,7 +25,7 @@ from lbsync_providers.gcp.stack import (
 
 PREFIX = "networking.gke.io/"
 TIER, OLD_TYPE = "cloud.google.com/network-tier", "cloud.google.com/load-balancer-type"
-_TYPE, _GLOBAL_ACCESS = KNOWN = ("load-balancer-type", "internal-load-balancer-allow-global-access")
+_TYPE, _GLOBAL_ACCESS = ("load-balancer-type", "internal-load-balancer-allow-global-access")
 SHARED = "SHARED_LOADBALANCER_VIP"
 """The purpose that lets several forwarding rules use one internal address."""
 _ANYWHERE = "0.0.0.0/0"
@@ -47,10 +47,11 @@ class Desired:
     def __init__(self, spec: BalancerSpec, options: GcpOptions, site: Site, stack: Stack) -> None:
         self._spec, self._options, self._site, self._stack = spec, options, site, stack
         self._paths = Paths(spec.owner, options, site)
-        given = Annotations(PREFIX, spec.annotations)
+        self._given = given = Annotations(PREFIX, spec.annotations)
+        self._asked_type = _asked_type(spec, given)
         # The option decides only what is new, so that setting it leaves internal load balancers alone.
         is_internal = any(_scheme(resource) == "INTERNAL" for resource in stack.values())
-        self.scheme = (_asked_type(spec) or ("" if is_internal else options.type) or "internal").upper()
+        self.scheme = (self._asked_type or ("" if is_internal else options.type) or "internal").upper()
         self._internal = self.scheme == "INTERNAL"
         self._global_access = bool(given.flag(_GLOBAL_ACCESS))
         self.tier = Annotations("", spec.annotations).choice(TIER, ("premium", "standard"), "premium").upper()
@@ -77,7 +78,7 @@ class Desired:
         return len(self._kept_rules(ip)) + len(self._new_rules(ip))
 
     def warnings(self) -> Iterator[str]:
-        if self._internal and not (_asked_type(self._spec) or self._options.type):
+        if self._internal and not (self._asked_type or self._options.type):
             yield (
                 f"the load balancer is internal, where GKE's default is public; choose with {PREFIX}{_TYPE}, "
                 f"or with the provider option {_TYPE}"
@@ -88,6 +89,7 @@ class Desired:
                     f"{rule['name']} forwards {rule['portRange']}, more than the Service's ports; set "
                     "firewall=true, or delete that rule, which stops traffic until lbsync has replaced it"
                 )
+        yield from self._given.warnings()
 
     def _refusals(self) -> Iterator[str]:
         stack, owner = self._stack, self._spec.owner
@@ -254,8 +256,8 @@ def despite(refusal: Refused, spec: BalancerSpec, paths: Paths, stack: Stack) ->
     """A refusal keeps the old settings, but may not keep admitting clients that the Service shuts out."""
     ours = {path: resource for path, resource in stack.items() if belongs_to(spec.owner, resource)}
     sources, service, clients = _sources(spec), ours.get(paths.service, {}), ours.get(paths.clients)
-    public = _scheme(service) == "EXTERNAL"
-    exposed = public and unless_refused(lambda: _asked_type(spec)) == "internal"
+    given, public = Annotations(PREFIX, spec.annotations), _scheme(service) == "EXTERNAL"
+    exposed = public and unless_refused(lambda: _asked_type(spec, given)) == "internal"
     closed = not sources or (exposed and is_marked(service))
     steps = [Step("DELETE", path) for path in rules_of(ours) if closed]
     if clients and sources and spec.source_ranges and not _matches(clients.get("sourceRanges"), sources):
@@ -267,17 +269,15 @@ def despite(refusal: Refused, spec: BalancerSpec, paths: Paths, stack: Stack) ->
 
 
 def _require_no_other_address(given: Annotations, options: GcpOptions) -> None:
-    for name in ("load-balancer-ip-addresses", "custom-forwarding-rule"):
-        if given.given(name):
-            raise given.unsupported(name, "name the address in spec.loadBalancerIP instead")
+    names = ("load-balancer-ip-addresses", "custom-forwarding-rule")
+    given.refuse_any(dict.fromkeys(names, "name the address in spec.loadBalancerIP instead"))
     for name in ("load-balancer-subnet", "internal-load-balancer-subnet"):
         if given.text(name) not in ("", name_of(options.subnetwork)):
             raise given.unsupported(name, f"remove it, to use the subnet {name_of(options.subnetwork)}")
 
 
-def _asked_type(spec: BalancerSpec) -> str:
-    given = Annotations("", spec.annotations)
-    return given.choice(PREFIX + _TYPE, TYPES, "") or given.choice(OLD_TYPE, TYPES, "")
+def _asked_type(spec: BalancerSpec, given: Annotations) -> str:
+    return given.choice(_TYPE, TYPES, "") or Annotations("", spec.annotations).choice(OLD_TYPE, TYPES, "")
 
 
 def _scheme(resource: Json) -> str:

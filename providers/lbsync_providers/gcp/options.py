@@ -1,10 +1,10 @@
 """The operator's options."""
 
-import re
 from collections.abc import Mapping
 
 from lbsync.provider import Options
 from lbsync_providers._kit.allow import Allowed
+from lbsync_providers._kit.annotations import comma_list, matching
 from lbsync_providers._kit.http import base_url
 
 NAME = "[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -22,17 +22,18 @@ class GcpOptions:
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.given = given = Options("gcp", options, known=_OPTIONS)
-        self.project = self._checked("project", given.required("project", "ID"), _PROJECT, "a project's ID")
-        self.region = self._checked("region", given.required("region", "europe-west1"), NAME, "a region")
+        given.required("project", "ID")
+        given.required("region", "europe-west1")
+        self.project = given.parsed("project", matching(_PROJECT, "a project's ID"))
+        self.region = given.parsed("region", matching(NAME, "a region"))
         self.regional = f"projects/{self.project}/regions/{self.region}"
         self.endpoint = given.parsed("endpoint", base_url, "https://compute.googleapis.com/compute/v1")
         self.subnetwork = self._subnetwork()
         self.zones = given.items("zones")
         self.type = given.text("load-balancer-type") and given.choice("load-balancer-type", TYPES, "")
         self.firewall = given.flag("firewall", True)
-        self.node_tags = sorted(
-            {self._checked("node-tags", t, NAME, "a tag") for t in given.items("node-tags")}
-        )
+        tag = matching(NAME, "a tag")
+        self.node_tags = given.parsed("node-tags", lambda text: sorted({*map(tag, comma_list(text))}))
         self.drain_timeout = round(given.duration("drain-timeout", "1m"))
         if self.drain_timeout > 3600:
             raise given.invalid("drain-timeout", "Google allows at most 1h")
@@ -41,13 +42,7 @@ class GcpOptions:
 
     def _subnetwork(self) -> str:
         """Its path. Empty if lbsync may only attach."""
-        if not (text := self.given.text("subnetwork")):
-            return ""
-        form = f"(projects/{_PROJECT}/regions/{self.region}/subnetworks/)?{NAME}"
-        self._checked("subnetwork", text, form, f"NAME or projects/ID/regions/{self.region}/subnetworks/NAME")
-        return text if "/" in text else f"{self.regional}/subnetworks/{text}"
-
-    def _checked(self, option: str, value: str, pattern: str, what: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise self.given.invalid(option, f"{value!r} is not {what}")
-        return value
+        form = f"((projects/{_PROJECT}/regions/{self.region}/subnetworks/)?{NAME})?"
+        what = f"NAME or projects/ID/regions/{self.region}/subnetworks/NAME"
+        text = self.given.parsed("subnetwork", matching(form, what))
+        return text if "/" in text or not text else f"{self.regional}/subnetworks/{text}"

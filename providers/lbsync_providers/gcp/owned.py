@@ -17,13 +17,12 @@ from lbsync.provider import (
     Target,
     TargetRejected,
 )
-from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.cache import Cache
 from lbsync_providers._kit.errors import ApiError, ignoring, unless_refused
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp.api import Api, link, name_of, path_of
-from lbsync_providers.gcp.desired import KNOWN, PREFIX, SHARED, TIER, Desired, Step, despite
+from lbsync_providers.gcp.desired import PREFIX, SHARED, TIER, Desired, Step, despite
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, zone_of
 from lbsync_providers.gcp.options import GcpOptions
 from lbsync_providers.gcp.stack import Paths, Site, Stack, belongs_to, description, owner_of, rules_of
@@ -204,13 +203,12 @@ class Owned:
         addresses = addresses or [
             (desired and desired.borrowed_ip) or stack.get(paths.address, {}).get("address")
         ]
-        ignored = Annotations(PREFIX, spec.annotations).warnings(KNOWN, attached=False)
         return replace(
             seen,
             owner=owner_of(service or next(iter(stack.values()))),
             configured=bool(self._options.subnetwork and desired and not desired.next_step()),
             ingress=[Ingress(ip=ip, ip_mode="VIP") for ip in dict.fromkeys(addresses) if ip],
-            warnings=[*seen.warnings, *(desired.warnings() if desired else ()), *ignored],
+            warnings=[*seen.warnings, *(desired.warnings() if desired else ())],
             passthrough=True,
         )
 

@@ -12,7 +12,7 @@ from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL
 from lbsync_providers._kit.ownership import digest, owner_labels
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.hetzner.model import LoadBalancer
-from lbsync_providers.hetzner.options import DEFAULTS, FLAG_DEFAULTS
+from lbsync_providers.hetzner.options import FLAG_DEFAULTS
 
 PREFIX = "load-balancer.hetzner.cloud/"
 
@@ -21,11 +21,6 @@ _CHECK_HOST = "lbsync.example.com"
 _TLS = (
     "certificate-type", "http-certificates", "http-managed-certificate-name",
     "http-managed-certificate-domains",
-)  # fmt: skip
-KNOWN = (
-    *DEFAULTS, "name", "hostname", "ipv6-disabled", "algorithm-type", "uses-proxyprotocol", "protocol",
-    "http-redirect-http", "health-check-protocol", "health-check-interval", "health-check-timeout",
-    "health-check-retries",
 )  # fmt: skip
 
 
@@ -71,8 +66,8 @@ class Desired:
         self._network = network
         self._given = given = Annotations(PREFIX, spec.annotations, defaults)
         self._refuse_what_is_unsafe()
-        self.name = given.short_text("name", 128)
-        self._type = given.short_text("type", 64)
+        self.name = given.text("name", 128)
+        self._type = given.text("type", 64)
         self._internal = given.flag("disable-public-network")
         self.private_targets = self._internal or given.flag("use-private-ip")
         # Only `ingress` uses these three, and it passes over bad values.
@@ -88,7 +83,7 @@ class Desired:
         if len(annotated) == 2:
             raise Refused(f"annotations {PREFIX}location and {PREFIX}network-zone exclude each other")
         self._place = annotated[0] if annotated else "location" if given.text("location") else "network-zone"
-        given.short_text(self._place, 64)
+        given.text(self._place, 64)
 
     def creation(self) -> Json:
         owner, place = self._spec.owner, self._given.text(self._place)
@@ -154,6 +149,7 @@ class Desired:
             return False
 
     def warnings(self, balancer: LoadBalancer) -> Iterator[str]:
+        yield from self._given.warnings()
         place, location = self._given.text(self._place), balancer.location
         if self._given.given(self._place) and not (
             location.is_called(place) or location.network_zone == place
@@ -174,15 +170,14 @@ class Desired:
             raise given.unsupported("protocol", way_out)
         if given.flag("http-redirect-http"):
             raise given.unsupported("http-redirect-http", way_out)
-        if tls := [name for name in _TLS if given.given(name)]:
-            raise given.unsupported(tls[0], way_out)
+        given.refuse_any(dict.fromkeys(_TLS, way_out))
         if "IPv4" not in self._spec.families:
             raise Refused(
                 "hetzner: load balancers reach nodes over IPv4; add IPv4 to the Service's ipFamilies"
             )
         internal, private = given.flag("disable-public-network"), given.flag("use-private-ip")
         if internal and private is False and given.given("use-private-ip"):
-            raise given.invalid("use-private-ip", '"true", which disable-public-network needs')
+            raise given.invalid("use-private-ip", 'it must be "true" with disable-public-network')
         if (internal or private) and not self._network:
             name = "disable-public-network" if internal else "use-private-ip"
             raise Refused(f"{PREFIX}{name} needs a private network: --provider-option network=NAME")

@@ -34,7 +34,6 @@ from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.hetzner import targets
 from lbsync_providers.hetzner.api import Api
 from lbsync_providers.hetzner.desired import (
-    KNOWN,
     PREFIX,
     Desired,
     Step,
@@ -227,13 +226,12 @@ class HetznerProvider(Provider):
         return desired.private_targets if desired else None
 
     def _describe(self, balancer: LoadBalancer, spec: BalancerSpec) -> Balancer:
-        annotations = Annotations(PREFIX, spec.annotations, self._defaults)
         private = self._private_targets(spec)
         states = {
             id_: State.OUTDATED if targets.is_misrouted(member, private) else State.SERVING
             for id_, member in targets.members(balancer)
         }
-        warnings = annotations.warnings(KNOWN, attached=bool(spec.attach))
+        warnings = []
         if twice := targets.selected_twice(balancer):
             warnings.append(f"target {twice[0]} stays when lbsync removes it; narrow that label selector")
         node_ports = {listener.node_port for listener in spec.listeners}
@@ -254,7 +252,7 @@ class HetznerProvider(Provider):
         return replace(
             seen,
             configured=desired is not None and desired.is_met_by(balancer),
-            ingress=ingress(balancer, annotations),
+            ingress=ingress(balancer, Annotations(PREFIX, spec.annotations, self._defaults)),
             warnings=[*warnings, *(desired.warnings(balancer) if desired else ())],
         )
 

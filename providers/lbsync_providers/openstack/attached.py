@@ -7,17 +7,17 @@ from lbsync_providers._kit.errors import one_line
 from lbsync_providers.openstack.members import Backend
 from lbsync_providers.openstack.model import Listener, LoadBalancer, Member, Monitor, Pool
 from lbsync_providers.openstack.octavia import Octavia, failure
-from lbsync_providers.openstack.options import CLOSED_NODE_PORTS, OpenStackOptions, canonical_uuid
+from lbsync_providers.openstack.options import CLOSED_NODE_PORTS, OpenStackOptions, parse_uuid
 
 
 def pool_ids(attach: str) -> list[str]:
-    ids = [canonical_uuid(part.strip()) for part in attach.split(",")]
-    if None in ids:
+    try:
+        return list(dict.fromkeys(parse_uuid(part.strip()) for part in attach.split(",")))
+    except ValueError:
         raise Refused(
             f"{one_line(attach, 80)!r} is not a comma-separated list of Octavia pool IDs; "
             "`openstack loadbalancer pool list` shows them"
-        )
-    return list(dict.fromkeys(filter(None, ids)))
+        ) from None
 
 
 async def attached_backends(octavia: Octavia, spec: BalancerSpec) -> list[Backend]:
@@ -88,7 +88,7 @@ def health_checks(backends: Sequence[Backend]) -> list[HealthCheck]:
 
 def misfits(backends: Sequence[Backend], spec: BalancerSpec, options: OpenStackOptions) -> Iterator[str]:
     try:
-        options.resource(spec, "member-subnet-id")
+        options.member_subnet(spec)
     except Refused as refusal:
         yield str(refusal)
     for pool_id in sorted(set(pool_ids(spec.attach or "")) - {backend.pool.id for backend in backends}):

@@ -1,10 +1,11 @@
 """What a Service asks of an Octavia load balancer."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from ipaddress import ip_network
 
 from lbsync.provider import BalancerSpec, Ingress, Listener, Refused
-from lbsync_providers._kit.annotations import Annotations
+from lbsync_providers._kit.annotations import Annotations, parse_proxy
 from lbsync_providers._kit.errors import unless_refused
 from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL
 from lbsync_providers._kit.ownership import owner_labels
@@ -28,12 +29,6 @@ _UNSAFE = {
     "class": f"use {PREFIX}subnet-id and {PREFIX}floating-network-id",
     **dict.fromkeys(("floating-subnet", "floating-subnet-id", "floating-subnet-tags"), _PICK_AN_ADDRESS),
 }
-_KNOWN = (
-    *ID_OPTIONS, *_TIMEOUTS, *_UNSAFE, "availability-zone", "connection-limit", "enable-health-monitor",
-    "health-monitor-delay", "health-monitor-timeout", "health-monitor-max-retries",
-    "health-monitor-max-retries-down", "hostname", "keep-floatingip", "lb-method", "load-balancer-address",
-    "proxy-protocol", "x-forwarded-for",
-)  # fmt: skip
 
 
 def ingress(spec: BalancerSpec, address: str | None, *, proxied: bool) -> Ingress:
@@ -55,10 +50,6 @@ def asks_internal(spec: BalancerSpec) -> bool:
     return bool(Annotations("", spec.annotations).flag(INTERNAL))
 
 
-def annotation_warnings(spec: BalancerSpec) -> list[str]:
-    return Annotations(PREFIX, spec.annotations).warnings(_KNOWN, attached=bool(spec.attach))
-
-
 class Desired:
     """For an owned load balancer. Raises Refused if the Service cannot be honoured."""
 
@@ -74,13 +65,14 @@ class Desired:
         self._given = given = Annotations(PREFIX, spec.annotations, options.defaults)
         self.ovn = balancer.is_ovn if balancer else options.given.text("octavia-provider") == "ovn"
         self.subnet_id, self.member_subnet_id, self.floating_network_id, self._flavor_id = (
-            options.resource(spec, name) for name in ID_OPTIONS
+            options.resource(spec.owner, given, name) for name in ID_OPTIONS
         )
-        self._zone = given.short_text("availability-zone", 255)
+        self._zone = given.text("availability-zone", 255)
         given.hostname()  # `ingress` passes over a bad one
+        given.given("load-balancer-address")  # OpenStack's controller writes it, and it asks for nothing
         self.keep_floating_ip = bool(given.flag("keep-floatingip"))
         self.internal = asks_internal(spec) or options.family == "IPv6"  # floating IPs are IPv4 only
-        self.tcp_pool = _PROXY_POOLS[given.proxy_version("proxy-protocol", if_true=1) or 0]
+        self.tcp_pool = _PROXY_POOLS[given.read("proxy-protocol", partial(parse_proxy, if_true=1), 0)]
         self.listener = self._listener()
         self.pool = {
             "lb_algorithm": given.choice("lb-method", _METHODS, _METHODS[-1 if self.ovn else 0]).upper(),
@@ -171,6 +163,7 @@ class Desired:
             )
 
     def warnings(self, balancer: LoadBalancer) -> Iterator[str]:
+        yield from self._given.warnings()
         if len(self.spec.families) > 1:
             family = self.options.family
             yield f"the load balancer serves only {family}, as the provider option ip-family says"
@@ -199,8 +192,7 @@ class Desired:
     def _refuse_what_is_unsafe(self) -> None:
         if (ports := len(self.spec.listeners)) > _MAX_PORTS:
             raise Refused(f"openstack: the Service has {ports} ports, and the limit is {_MAX_PORTS}")
-        for name in filter(self._given.given, _UNSAFE):
-            raise self._given.unsupported(name, _UNSAFE[name])
+        self._given.refuse_any(_UNSAFE)
         if self._given.flag("x-forwarded-for"):  # the pods would trust a header that clients then write
             raise self._given.unsupported("x-forwarded-for", f"use {PREFIX}proxy-protocol")
         if self.options.family not in self.spec.families:

@@ -1,13 +1,11 @@
 """The operator's options, and the resources that they let a Service name."""
 
-import re
 from collections.abc import Mapping
 from uuid import UUID
 
-from lbsync.provider import BalancerSpec, Options
+from lbsync.provider import BalancerSpec, Options, Owner
 from lbsync_providers._kit.allow import Allowed
-from lbsync_providers._kit.annotations import Annotations
-from lbsync_providers._kit.errors import unless_refused
+from lbsync_providers._kit.annotations import Annotations, matching
 
 PREFIX = "loadbalancer.openstack.org/"
 ID_OPTIONS = ("subnet-id", "member-subnet-id", "floating-network-id", "flavor-id")
@@ -21,8 +19,8 @@ _OPTIONS = (
 )  # fmt: skip
 
 
-def canonical_uuid(text: str) -> str | None:
-    return str(UUID(text)) if re.fullmatch(r"(-?[0-9a-fA-F]){32}", text) else None
+def parse_uuid(text: str) -> str:
+    return str(UUID(matching("(-?[0-9a-fA-F]){32}", "a UUID")(text)))
 
 
 class OpenStackOptions:
@@ -37,23 +35,15 @@ class OpenStackOptions:
         self.no_floating_ips = given.text("floating-network-id") == "none"
         self.allowed = Allowed(given)
         for name in filter(given.text, ID_OPTIONS):
-            if id_ := canonical_uuid(given.text(name)):
-                self.defaults[name] = id_
-            elif not (name == "floating-network-id" and self.no_floating_ips):
-                raise given.invalid(name, f"{given.text(name)!r} is not a UUID")
+            if not (name == "floating-network-id" and self.no_floating_ips):
+                self.defaults[name] = given.parsed(name, parse_uuid)
 
-    def resource(self, spec: BalancerSpec, name: str) -> str:
+    def resource(self, owner: Owner, given: Annotations, name: str) -> str:
         """The ID in the annotation `name`, else in that option; empty if neither has one."""
-        given = Annotations(PREFIX, spec.annotations)
-        if not given.given(name):
-            return self.defaults.get(name, "")
-        if not (id_ := canonical_uuid(given.text(name))):
-            raise given.invalid(name, "a UUID")
-        if name != "flavor-id" and id_ != self.defaults.get(name):
-            self.allowed.require(spec.owner, f"annotation {PREFIX}{name}", id_)
+        usual = self.defaults.get(name, "")
+        if (id_ := given.read(name, parse_uuid, usual)) != usual and name != "flavor-id":
+            self.allowed.require(owner, f"annotation {PREFIX}{name}", id_)
         return id_
 
     def member_subnet(self, spec: BalancerSpec) -> str:
-        """Passes over an annotation that is refused, so that the members stay in step."""
-        name = "member-subnet-id"
-        return unless_refused(lambda: self.resource(spec, name)) or self.defaults.get(name, "")
+        return self.resource(spec.owner, Annotations(PREFIX, spec.annotations), "member-subnet-id")

@@ -12,7 +12,6 @@ from lbsync_providers.openstack.desired import (
     KEEP_FLOATING_IP,
     Desired,
     allowed_cidrs,
-    annotation_warnings,
     asks_internal,
     ingress,
 )
@@ -162,5 +161,5 @@ class Owned:
             owner=self._owner,
             configured=bool(configured),
             ingress=[ingress(spec, address, proxied=proxied)] if address else [],
-            warnings=[*annotation_warnings(spec), *(desired.warnings(balancer) if desired else ())],
+            warnings=list(desired.warnings(balancer)) if desired else (),
         )

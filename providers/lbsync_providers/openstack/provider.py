@@ -18,11 +18,11 @@ from lbsync.provider import (
     Target,
     TargetRejected,
 )
-from lbsync_providers._kit.errors import ApiError, ApiRefusal
+from lbsync_providers._kit.errors import ApiError, ApiRefusal, unless_refused
 from lbsync_providers._kit.ownership import instance_labels, recorded_owner, recorded_owners
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers.openstack import attached
-from lbsync_providers.openstack.desired import INTERNAL, annotation_warnings
+from lbsync_providers.openstack.desired import INTERNAL
 from lbsync_providers.openstack.layout import owned_backends
 from lbsync_providers.openstack.members import Backend, draining_since, membership
 from lbsync_providers.openstack.model import Reference
@@ -93,7 +93,7 @@ class OpenStackProvider(Provider):
             membership(backends),
             owner=next(filter(None, owners), None),
             health_checks=attached.health_checks(backends),
-            warnings=[*annotation_warnings(spec), *attached.misfits(backends, spec, self._options)],
+            warnings=list(attached.misfits(backends, spec, self._options)),
         )
 
     async def ensure(self, spec: BalancerSpec) -> Balancer:
@@ -149,7 +149,10 @@ class OpenStackProvider(Provider):
     ) -> None:
         if not backends:
             raise Busy("openstack: the load balancer has no pools yet", retry_after=5)
-        subnet_id = self._options.member_subnet(spec)
+        usual = self._options.defaults.get("member-subnet-id", "")
+        subnet_id = (
+            unless_refused(lambda: self._options.member_subnet(spec)) or usual
+        )  # so as to stay in step
         ids = {target.id for target in add}
         for backend in backends:
             if backend.node_port is None:  # as a rejection, this holds up no removal

@@ -104,7 +104,6 @@ def test_other_unsupported_annotations_are_warnings():
         "type": "external",
         "nlb-target-type": "instance",
         "alpn-policy": "None",
-        "target-node-labels": "a=b",
     }
     ignored = {
         "name": "theirs",
@@ -112,7 +111,10 @@ def test_other_unsupported_annotations_are_warnings():
     }
     drawn = desired(harmless | ignored)
     assert drawn.balancer_attributes == {CROSS_ZONE: "true"}
-    assert [warning.split()[0] for warning in drawn.warnings] == ["access_logs.s3.enabled", PREFIX + "name"]
+    assert [warning.partition(" is not")[0] for warning in drawn.warnings] == [
+        f"access_logs.s3.enabled in {PREFIX}attributes",
+        f"annotation {PREFIX}name",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +145,7 @@ def test_a_service_past_the_limits_of_an_nlb_is_refused_before_any_request():
 def test_warnings_are_few_and_plain():
     keys = ",".join(f"k\x1b\n{n}=v" for n in range(500))
     warnings = desired({f"unknown-{n}": "x" for n in range(5000)} | {"attributes": keys}).warnings
-    assert len(warnings) == 11 and "5490 more" in warnings[-1] and all(map(str.isprintable, warnings))
+    assert len(warnings) == 21 and "5480 more" in warnings[-1] and all(map(str.isprintable, warnings))
 
 
 def test_a_timeout_is_sent_below_its_interval():

@@ -386,7 +386,7 @@ class TestAnnotations:
         assert ids((await provider.observe(spec)).targets) == [A.id]
 
     async def test_the_unsupported_warn(self, provider):
-        made = await provider.ensure(asking({"http-sticky-sessions": "true", "node-selector": "a=b"}))
+        made = await provider.ensure(asking({"http-sticky-sessions": "true"}))
         assert made.configured and list(made.warnings) == [
             f"annotation {PREFIX}http-sticky-sessions is not supported, and is ignored",
         ]

@@ -55,10 +55,12 @@ def test_health_is_judged_across_all_ports(second_state, reports, overall):
     assert found.health == ({"a": overall} if overall else {})
 
 
-def test_warnings_about_annotations_are_few_however_many_there_are():
-    given = Annotations("x/", {f"x/{n}": "1" for n in range(5000)} | {"x/node-selector": "a=b"})
-    warnings = given.warnings((), attached=False)
-    assert (len(warnings), warnings[-1]) == (21, "4980 more annotations under x/ are ignored too")
+def test_what_nothing_has_read_is_a_warning_within_a_limit():
+    given = Annotations("x/", {f"x/{n}": "1" for n in range(5000)} | {"x/empty": " "})
+    assert given.flag("0")
+    first, *_, last = warnings = given.warnings({"1": "use y"})
+    assert first == "annotation x/1 is not supported, and is ignored: use y"
+    assert (len(warnings), last) == (21, "4979 more annotations under x/ are ignored too")
 
 
 def test_both_stored_forms_of_an_owner():
