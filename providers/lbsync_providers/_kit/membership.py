@@ -21,11 +21,13 @@ def classify(
     ports: Sequence[Mapping[str, State]],
     nodes: Mapping[str, str] | None = None,
     health: Sequence[Mapping[str, Health]] = (),
+    in_use: Sequence[Mapping[str, State]] | None = None,
 ) -> Balancer:
     """Just the targets and their health, from each port's states, the node names and each port's health.
 
     A target is full if it serves on every port, and draining if it drains on every port that has it.
     All three are by target ID. Leave a target out of a port's health where that is unknown.
+    If only some ports carry traffic, give their states as `in_use`: the others have no say in health.
     """
     full: list[Target] = []
     partial: list[Target] = []
@@ -39,7 +41,8 @@ def classify(
             group = draining if states <= {State.DRAINING, None} else partial
         group.append(Target(id_, nodes.get(id_, "") if nodes else ""))
         # Healthy takes every port's word. One port that fails, drains or lacks the target makes it unhealthy.
-        if Health.UNHEALTHY in reports or (any(reports) and states & {State.DRAINING, None}):
+        carrying = states if in_use is None else {port.get(id_) for port in in_use}
+        if Health.UNHEALTHY in reports or (any(reports) and carrying & {State.DRAINING, None}):
             overall[id_] = Health.UNHEALTHY
         elif reports == {Health.HEALTHY}:
             overall[id_] = Health.HEALTHY

@@ -67,9 +67,11 @@ def recorded_owner(labels: Mapping[str, str], cluster: str, class_name: str) -> 
     )
 
 
-def recorded_owners(labelled: Iterable[Mapping[str, str]], cluster: str, class_name: str) -> list[Owner]:
-    owners = (recorded_owner(labels, cluster, class_name) for labels in labelled)
-    return list({owner.uid: owner for owner in owners if owner}.values())
+def owners_in(found: Iterable[Owner | None], cluster: str, class_name: str) -> list[Owner]:
+    """Each of that cluster and class, once."""
+    return list(
+        {o.uid: o for o in found if o and (o.cluster, o.class_name) == (cluster, class_name)}.values()
+    )
 
 
 def require_known_format(labels: Mapping[str, str], what: str) -> None:
@@ -98,3 +100,10 @@ def tagged_owner(tags: Mapping[str, str]) -> Owner | None:
         name=name,
         uid=tags[UID_LABEL],
     )
+
+
+def belongs_to(owner: Owner, tags: Mapping[str, str]) -> bool:
+    """Raises Refused for tags in a format that this release does not know."""
+    require_known_format(tags, "a resource of this Service")
+    found = tagged_owner(tags)
+    return found is not None and found.identity == owner.identity

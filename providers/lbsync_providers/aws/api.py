@@ -14,11 +14,12 @@ from botocore import exceptions, xform_name
 from botocore.parsers import ResponseParserError
 
 from lbsync.provider import ConfigError, ProviderError, Refused, Throttled, permit
-from lbsync_providers._kit.errors import ApiError, one_line
+from lbsync_providers._kit.errors import ApiError, ignoring, one_line
 from lbsync_providers._kit.replies import Paging
-from lbsync_providers._kit.resources import Json
+from lbsync_providers._kit.resources import Json, batches
 from lbsync_providers.aws.consistency import Creations
 
+ARNS_BATCH = 20
 _IAM_PREFIX = {"elbv2": "elasticloadbalancing", "ec2": "ec2"}
 _CREATES = {
     "CreateLoadBalancer": "load balancer",
@@ -97,6 +98,17 @@ class Api:
     async def elb_list(self, operation: str, key: str, **parameters: Any) -> list[Json]:
         """The items under `key` on every page."""
         return await self._pages("elbv2", operation, key, parameters, ("NextMarker", "Marker"))
+
+    async def elb_existing(self, operation: str, key: str, parameter: str, arns: Sequence[str]) -> list[Json]:
+        """The items for those of `arns` that still exist."""
+        found: list[Json] = []
+        for batch in batches(arns, ARNS_BATCH):
+            with ignoring("LoadBalancerNotFound", "TargetGroupNotFound"):
+                found += await self.elb_list(operation, key, **{parameter: batch})
+                continue
+            for arn in batch if len(batch) > 1 else ():  # one that is missing fails the request for all
+                found += await self.elb_existing(operation, key, parameter, [arn])
+        return found
 
     async def ec2_list(self, operation: str, key: str, filters: dict[str, Sequence[str]]) -> list[Json]:
         """The items under `key` on every page. Unlike a list of IDs, a filter may match nothing."""

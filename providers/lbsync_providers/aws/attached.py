@@ -111,6 +111,10 @@ class Attached:
     async def _read(self, spec: BalancerSpec) -> _Attachment | None:
         self._cache.forget(spec.owner)
         ports = parse_attach(spec.attach or "")
+        if elsewhere := [arn for arn in ports if arn.split(":")[3] != self._api.region]:
+            raise Refused(
+                f"aws: {elsewhere[0]} is not in {self._api.region}, where lbsync works; correct the ARN"
+            )
         listing = await self._inventory.listing_for(spec.owner)
         self._inventory.outdate(spec.owner)
         if listing and ports.keys() <= listing.groups.keys():
@@ -118,11 +122,9 @@ class Attached:
                 tags = await listing.tags(list(ports))
                 if len(tags) == len(ports):
                     return await self._examine(_Attachment(spec, skimmed=True), ports, listing.groups, tags)
-        if not (described := await self._describe(list(ports))):
-            return None
-        return await self._examine(
-            _Attachment(spec), ports, described, await read_tags(self._api, list(described))
-        )
+        described = {each["TargetGroupArn"]: each for each in await describe_groups(self._api, list(ports))}
+        tags = await read_tags(self._api, list(described))
+        return await self._examine(_Attachment(spec), ports, described, tags) if described else None
 
     async def _examine(
         self,
@@ -175,17 +177,6 @@ class Attached:
             )
         elif proxied and spec.local:
             found.advice.append(LATE_SIGNAL)
-
-    async def _describe(self, arns: list[str]) -> dict[str, Json]:
-        region = self._api.region
-        if elsewhere := [arn for arn in arns if arn.split(":")[3] != region]:
-            raise Refused(f"aws: {elsewhere[0]} is not in {region}, where lbsync works; correct the ARN")
-        with ignoring("TargetGroupNotFound"):
-            return {group["TargetGroupArn"]: group for group in await describe_groups(self._api, arns)}
-        found: dict[str, Json] = {}
-        for arn in arns if len(arns) > 1 else ():  # one missing group fails the request for all
-            found |= await self._describe([arn])
-        return found
 
     async def _node_port(
         self, group: Group, listeners: Sequence[Listener], written: int | None, only_group: bool

@@ -20,15 +20,14 @@ from lbsync_providers.aws.groups import Group, forwards_to, members
 from lbsync_providers.aws.inventory import Listing
 from lbsync_providers.aws.listeners import Listeners
 from lbsync_providers.aws.network import Network
-from lbsync_providers.aws.options import AwsOptions
 from lbsync_providers.aws.ownership import REWIRING_TAG, add_tags, name_of, name_taken
 from lbsync_providers.aws.stack import Stack, delete_groups, search_groups
 
 
 class Builder:
-    def __init__(self, api: Api, options: AwsOptions, network: Network, desired: Desired) -> None:
+    def __init__(self, api: Api, network: Network, desired: Desired) -> None:
         self._api = api
-        self._options = options
+        self._options = desired.options
         self._network = network
         self._desired = desired
         self._owner = desired.owner
@@ -56,15 +55,7 @@ class Builder:
             stack.open_node_groups = in_use | {rule.group for rule in had}  # draining nodes need theirs
         wanted = self._node_rules(stack.open_node_groups, own_group)
         await self._firewall.add_node_rules(wanted - had.keys())
-        if self._is_wired(stack):
-            groups = {group.name: group for group in stack.groups}
-            listeners = {listener["Port"]: listener for listener in stack.listeners}
-            for route in self._desired.routes:
-                group = groups[self._desired.group_name(route)]
-                await self._configure_group(group)
-                await self._listeners.listen(stack.arn, listeners[route.port], route, group.arn)
-        else:
-            await self._rewire(stack)
+        await self._wire(stack)
         await self._firewall.remove_node_rules({rule: had[rule] for rule in had.keys() - wanted})
 
         if stack.subnets != subnets:
@@ -197,17 +188,17 @@ class Builder:
         present = {each["Port"]: forwards_to(each) for each in stack.listeners}
         return present == wanted and REWIRING_TAG not in stack.tags
 
-    async def _rewire(self, stack: Stack) -> None:
+    async def _wire(self, stack: Stack) -> None:
         """A group's port is fixed, so a new node port gets a new group, filled before its listener turns."""
-        await add_tags(self._api, stack.arn, stack.tags, {REWIRING_TAG: "true"})
-        live = {group.name: group for group in stack.groups}
-        spare = {g.name: g for g in await search_groups(self._api, self._owner) if g.name not in live}
+        live, spare = {group.name: group for group in stack.groups}, {}
+        if rewiring := not self._is_wired(stack):
+            await add_tags(self._api, stack.arn, stack.tags, {REWIRING_TAG: "true"})
+            spare = {g.name: g for g in await search_groups(self._api, self._owner) if g.name not in live}
         for group in spare.values():
             await group.refresh(self._api)
         instances = members(live.values() or spare.values())
         listeners = {listener["Port"]: listener for listener in stack.listeners}
-        unused = spare | live
-        stack.groups = []
+        unused, used = spare | live, []
         for route in self._desired.routes:
             name = self._desired.group_name(route)
             group = unused.pop(name) if name in unused else await self._create_group(route)
@@ -216,11 +207,13 @@ class Builder:
                 await group.register_those_running(self._api, sorted(instances - group.instances))
                 await group.remove(self._api, group.instances - instances)
             await self._listeners.listen(stack.arn, listeners.pop(route.port, None), route, group.arn)
-            stack.groups.append(group)
+            used.append(group)
+        stack.groups = used
         for listener in listeners.values():
             await self._api.elb("DeleteListener", ListenerArn=listener["ListenerArn"])
         await delete_groups(self._api, unused.values())
-        await self._api.elb("RemoveTags", ResourceArns=[stack.arn], TagKeys=[REWIRING_TAG])
+        if rewiring:
+            await self._api.elb("RemoveTags", ResourceArns=[stack.arn], TagKeys=[REWIRING_TAG])
 
     async def _create_group(self, route: Listener) -> Group:
         name = self._desired.group_name(route)

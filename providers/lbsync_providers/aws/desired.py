@@ -32,7 +32,7 @@ class Desired:
     def __init__(self, spec: BalancerSpec, options: AwsOptions) -> None:
         given = read_annotations(spec.annotations)
         given.refuse_any(UNSAFE_TO_IGNORE)
-        self.owner = spec.owner
+        self.owner, self.options = spec.owner, options
         routes = _routes(spec.listeners)
         self.source_ranges = ipv4_ranges(spec)
         _refuse_too_large(len(routes), len(spec.listeners) * len(self.source_ranges))

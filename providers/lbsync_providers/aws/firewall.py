@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from lbsync.provider import Listener, Owner, ProviderError
 from lbsync_providers._kit.errors import ApiError, ignoring
-from lbsync_providers._kit.ownership import UID_LABEL, owner_tags
+from lbsync_providers._kit.ownership import UID_LABEL, belongs_to, owner_tags
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.aws.api import Api, pairs, unpair
-from lbsync_providers.aws.ownership import belongs_to, name_of, name_taken
+from lbsync_providers.aws.ownership import name_of, name_taken
 
 _SOURCES = {
     "IpRanges": "CidrIp",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lbsync.provider import Balancer, Busy, Health, TargetRejected
-from lbsync_providers._kit.errors import ApiError, ignoring
+from lbsync_providers._kit.errors import ApiError, ignoring, raising
 from lbsync_providers._kit.membership import State, classify
 from lbsync_providers._kit.resources import Json, batches
 from lbsync_providers.aws.api import Api, QuotaReached, unpair
@@ -80,16 +80,15 @@ class Group:
                 self.active[target["Id"], target.get("Port", 0)] = _IDLE if reason == _IDLE else state
 
     async def register(self, api: Api, instances: Sequence[str]) -> None:
+
+        def rejected(why: str) -> TargetRejected:
+            return TargetRejected(why, set(re.findall(r"i-\w+", why)) & set(instances))
+
         for batch in batches(instances, BATCH_SIZE):
             assert self.node_port is not None
             entries = [(instance, self.node_port) for instance in batch]
-            try:
+            with raising(rejected, "InvalidTarget"):
                 await api.elb("RegisterTargets", TargetGroupArn=self.arn, Targets=_targets(entries))
-            except ApiError as error:
-                if error.code != "InvalidTarget":
-                    raise
-                named = set(re.findall(r"i-\w+", str(error))) & set(batch)
-                raise TargetRejected(str(error), named) from None
             self.active = dict.fromkeys(entries, "initial") | self.active
 
     async def add(self, api: Api, instances: Sequence[str]) -> None:
@@ -174,11 +173,7 @@ async def still_in_use(api: Api, groups: Sequence[Group]) -> bool:
 
 
 async def describe_groups(api: Api, arns: Sequence[str]) -> list[Json]:
-    return [
-        group
-        for batch in batches(arns, 20)
-        for group in await api.elb_list("DescribeTargetGroups", "TargetGroups", TargetGroupArns=batch)
-    ]
+    return await api.elb_existing("DescribeTargetGroups", "TargetGroups", "TargetGroupArns", arns)
 
 
 def members(groups: Iterable[Group]) -> set[str]:
@@ -192,11 +187,12 @@ def membership(groups: Sequence[Group]) -> Balancer:
         f"AWS sends no traffic to {len(idle)} of the targets, such as {''.join(idle[:1])}: give the load "
         "balancer a subnet in each zone that has nodes, and a listener for each target group"
     )
-    held = classify([group.states() for group in groups], health=[group.health() for group in groups])
-    in_use = [group for group in groups if not group.idle]
-    if 0 < len(in_use) < len(groups):  # a group that gets no traffic has no say in health
-        used = classify([group.states() for group in in_use], health=[group.health() for group in in_use])
-        held = replace(held, health=used.health)
+    in_use = [group for group in groups if not group.idle] or groups
+    held = classify(
+        [group.states() for group in groups],
+        health=[group.health() for group in in_use],
+        in_use=[group.states() for group in in_use],
+    )
     return replace(held, warnings=[warning] if idle else [])
 
 

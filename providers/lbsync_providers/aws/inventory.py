@@ -15,10 +15,10 @@ from lbsync.provider import Owner, ProviderError, Throttled
 from lbsync.util.token_bucket import TokenBucket
 from lbsync_providers._kit.cache import ALWAYS_READ_UP_TO, SECONDS_PER_FULL_READ
 from lbsync_providers._kit.resources import Json, batches
-from lbsync_providers.aws.api import Api
+from lbsync_providers.aws.api import ARNS_BATCH, Api
 from lbsync_providers.aws.firewall import Rule, rules_in
 from lbsync_providers.aws.network import Network
-from lbsync_providers.aws.ownership import NAME_PREFIX, TAGS_BATCH, name_of, read_tags
+from lbsync_providers.aws.ownership import NAME_PREFIX, name_of, read_tags
 from lbsync_providers.aws.stack import PAGE_SIZE, Stack, own_groups
 
 _GOOD_FOR_SECONDS = 600
@@ -64,7 +64,7 @@ class Listing:
         # Sorted by name, a load balancer and its groups mostly share a batch.
         named = [(name, balancer["LoadBalancerArn"]) for name, balancer in self._balancers.items()]
         named += [(group["TargetGroupName"], arn) for arn, group in self.groups.items()]
-        tag_batches = map(_TagBatch, batches([arn for _, arn in sorted(named)], TAGS_BATCH))
+        tag_batches = map(_TagBatch, batches([arn for _, arn in sorted(named)], ARNS_BATCH))
         self._batch_of = {arn: batch for batch in tag_batches for arn in batch.arns}
 
     async def tags(self, arns: Sequence[str]) -> dict[str, dict[str, str]]:

@@ -9,7 +9,7 @@ from lbsync.provider import Balancer, BalancerSpec, Busy, Ingress, Owner, Provid
 from lbsync_providers._kit.cache import Cache
 from lbsync_providers._kit.errors import raising
 from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL, with_exposure
-from lbsync_providers._kit.ownership import tagged_owner
+from lbsync_providers._kit.ownership import belongs_to, owners_in, tagged_owner
 from lbsync_providers._kit.resources import holds
 from lbsync_providers.aws.annotations import PREFIX
 from lbsync_providers.aws.api import Api, WouldWrite, unpair
@@ -22,7 +22,7 @@ from lbsync_providers.aws.groups import change_members, membership, still_in_use
 from lbsync_providers.aws.inventory import Inventory
 from lbsync_providers.aws.network import Network
 from lbsync_providers.aws.options import AwsOptions
-from lbsync_providers.aws.ownership import NAME_PREFIX, add_tags, belongs_to, name_of, read_tags
+from lbsync_providers.aws.ownership import NAME_PREFIX, add_tags, name_of, read_tags
 from lbsync_providers.aws.stack import (
     PAGE_SIZE,
     Stack,
@@ -58,7 +58,7 @@ class Owned:
         desired, configured = None, False
         with suppress(Refused, WouldWrite):
             desired = Desired(spec, self._options)
-            await Builder(self._api.read_only(), self._options, self._network, desired).build(stack)
+            await Builder(self._api.read_only(), self._network, desired).build(stack)
             configured = True
         if not configured:
             stack.open_node_groups = set()
@@ -71,7 +71,7 @@ class Owned:
             stack = await read_stack(self._api, spec.owner)
             try:
                 desired = Desired(spec, self._options)
-                stack = await Builder(self._api, self._options, self._network, desired).build(stack)
+                stack = await Builder(self._api, self._network, desired).build(stack)
             except Refused as refusal:
                 raise (await self._shut_out_clients(spec, stack, refusal) if stack else refusal) from None
         self._cache.keep(spec, stack, settled=True)
@@ -105,7 +105,7 @@ class Owned:
             "DescribeSecurityGroups", "SecurityGroups", {"group-name": [f"{NAME_PREFIX}*"]}
         )
         tag_sets = [unpair(group.get("Tags", ())) for group in groups]
-        named = {group["GroupName"] for group in groups}
+        named = {group["GroupName"] for group in groups}  # their tags cost no further request
         without_group = [
             balancer["LoadBalancerArn"]
             for balancer in balancers
@@ -113,8 +113,7 @@ class Owned:
             and balancer["LoadBalancerName"] not in named
         ]
         tag_sets += (await read_tags(self._api, without_group)).values()
-        owners = {owner.identity: owner for tags in tag_sets if (owner := tagged_owner(tags))}
-        return [o for o in owners.values() if (o.cluster, o.class_name) == (cluster, class_name)]
+        return owners_in(map(tagged_owner, tag_sets), cluster, class_name)
 
     def _forget(self, owner: Owner) -> None:
         self._cache.forget(owner)
@@ -125,9 +124,7 @@ class Owned:
         if (listing := await self._inventory.listing_for(spec.owner)) is None:
             return None
         with suppress(Refused):
-            builder = Builder(
-                self._api.read_only(), self._options, self._network, Desired(spec, self._options)
-            )
+            builder = Builder(self._api.read_only(), self._network, Desired(spec, self._options))
             stack = await listing.stack(spec.owner)
             if stack and await builder.skim(stack, listing) and await still_in_use(self._api, stack.groups):
                 self._inventory.outdate(spec.owner)

@@ -5,13 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from lbsync.provider import Owner, Refused
 from lbsync_providers._kit.annotations import key_values
-from lbsync_providers._kit.errors import ignoring
-from lbsync_providers._kit.ownership import identity_hash, require_known_format, tagged_owner
-from lbsync_providers._kit.resources import batches
+from lbsync_providers._kit.ownership import identity_hash
 from lbsync_providers.aws.api import Api, lacking, unpair
 
 NAME_PREFIX = "lbsync-"
-TAGS_BATCH = 20
 _MAX_EXTRA_TAGS = 44  # AWS allows 50, and six are lbsync's
 REWIRING_TAG = "lbsync.io/rewiring"
 """On a load balancer for as long as it may have target groups that no listener leads to."""
@@ -29,15 +26,6 @@ def name_of(owner: Owner) -> str:
 def group_name(owner: Owner, protocol: str, node_port: int) -> str:
     letter = {"TCP": "t", "UDP": "u", "TCP_UDP": "b", "TLS": "s"}[protocol]
     return f"{name_of(owner)}-{letter}{node_port}"
-
-
-def belongs_to(owner: Owner, tags: Mapping[str, str]) -> bool:
-    """Raises Refused for the owner's resource in a format that this release does not know."""
-    found = tagged_owner(tags)
-    if found is None or found.identity != owner.identity:
-        return False
-    require_known_format(tags, f"aws: {name_of(owner)}")
-    return True
 
 
 def name_taken(kind: str, name: str) -> Refused:
@@ -61,15 +49,8 @@ def extra_tags(text: str) -> dict[str, str]:
 
 async def read_tags(api: Api, arns: Sequence[str]) -> dict[str, dict[str, str]]:
     """By ARN. A resource that has been deleted since it was listed is left out."""
-    found: dict[str, dict[str, str]] = {}
-    for batch in batches(arns, TAGS_BATCH):
-        with ignoring("LoadBalancerNotFound", "TargetGroupNotFound"):
-            described = (await api.elb("DescribeTags", ResourceArns=batch))["TagDescriptions"]
-            found |= {item["ResourceArn"]: unpair(item.get("Tags", ())) for item in described}
-            continue
-        for arn in batch if len(batch) > 1 else ():  # one missing resource fails the request for all
-            found |= await read_tags(api, [arn])
-    return found
+    found = await api.elb_existing("DescribeTags", "TagDescriptions", "ResourceArns", arns)
+    return {item["ResourceArn"]: unpair(item.get("Tags", ())) for item in found}
 
 
 async def add_tags(api: Api, arn: str, tags: dict[str, str], wanted: Mapping[str, str]) -> None:

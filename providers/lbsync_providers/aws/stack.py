@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from lbsync.provider import Owner
 from lbsync_providers._kit.errors import ignoring
+from lbsync_providers._kit.ownership import belongs_to
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.aws.api import Api
 from lbsync_providers.aws.groups import Group, describe_groups, forwards_to
-from lbsync_providers.aws.ownership import belongs_to, name_of, name_taken, read_tags
+from lbsync_providers.aws.ownership import name_of, name_taken, read_tags
 
 PAGE_SIZE = 400
 

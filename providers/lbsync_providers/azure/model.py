@@ -58,15 +58,6 @@ class Pool:
         states = {_address(member): State.DRAINING for member in self.members} | serving
         return {address: state for address, state in states.items() if address}
 
-    def unusable(self) -> str | None:
-        """Why it cannot take a node's address, if it cannot."""
-        nics = self.properties.get("backendIPConfigurations") and not self.members
-        if nics or not all(map(_address, self.members)):
-            return f"pool {self.name} has members that are not IP addresses, and Azure allows no mix"
-        if self.properties.get("syncMode") == "Automatic":
-            return f"pool {self.name} has syncMode Automatic, which cannot be changed; make a new pool"
-        return None
-
     def network(self) -> str:
         """The virtual network that its members name."""
         for member in self.members:
@@ -179,10 +170,16 @@ def hazards(balancer: Json, pool: Pool, rules: list[Rule]) -> Iterator[tuple[str
 
 
 def unusable(balancer: Json, pool: Pool) -> str | None:
+    """Why the pool cannot take a node's address, if it cannot."""
     sku = balancer.get("sku", {})
     if sku.get("name") != "Standard" or sku.get("tier") == "Global":
         return f"pool {pool.name} is not in a regional Standard load balancer, which IP-based pools need"
-    return pool.unusable()
+    nics = pool.properties.get("backendIPConfigurations") and not pool.members
+    if nics or not all(map(_address, pool.members)):
+        return f"pool {pool.name} has members that are not IP addresses, and Azure allows no mix"
+    if pool.properties.get("syncMode") == "Automatic":
+        return f"pool {pool.name} has syncMode Automatic, which cannot be changed; make a new pool"
+    return None
 
 
 def misfits(balancer: Json, pool: Pool, rules: list[Rule], spec: BalancerSpec) -> Iterator[str]:

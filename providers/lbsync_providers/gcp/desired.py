@@ -6,22 +6,14 @@ from typing import NamedTuple
 from lbsync.provider import BalancerSpec, Refused
 from lbsync_providers._kit.annotations import Annotations
 from lbsync_providers._kit.errors import unless_refused
-from lbsync_providers._kit.exposure import with_exposure
+from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL, with_exposure
+from lbsync_providers._kit.ownership import belongs_to
 from lbsync_providers._kit.resources import Json, holds
 from lbsync_providers.gcp.api import link, name_of
 from lbsync_providers.gcp.checks import health_check
 from lbsync_providers.gcp.options import TYPES, GcpOptions
 from lbsync_providers.gcp.ports import RULE_PORTS, exact_rules, forwarded, runs, spans, written
-from lbsync_providers.gcp.stack import (
-    PROTOCOLS,
-    Paths,
-    Site,
-    Stack,
-    belongs_to,
-    description,
-    is_marked,
-    rules_of,
-)
+from lbsync_providers.gcp.stack import PROTOCOLS, Paths, Stack, description, record_of, rules_of
 
 PREFIX = "networking.gke.io/"
 TIER, OLD_TYPE = "cloud.google.com/network-tier", "cloud.google.com/load-balancer-type"
@@ -44,9 +36,9 @@ class Step(NamedTuple):
 class Desired:
     """Raises Refused for what cannot be done to `stack`, which the caller keeps up to date between steps."""
 
-    def __init__(self, spec: BalancerSpec, options: GcpOptions, site: Site, stack: Stack) -> None:
-        self._spec, self._options, self._site, self._stack = spec, options, site, stack
-        self._paths = Paths(spec.owner, options, site)
+    def __init__(self, spec: BalancerSpec, options: GcpOptions, stack: Stack) -> None:
+        self._spec, self._options, self._stack = spec, options, stack
+        self._paths = Paths(spec.owner, options)
         self._given = given = Annotations(PREFIX, spec.annotations)
         self._asked_type = _asked_type(spec, given)
         # The option decides only what is new, so that setting it leaves internal load balancers alone.
@@ -94,7 +86,7 @@ class Desired:
     def _refusals(self) -> Iterator[str]:
         stack, owner = self._stack, self._spec.owner
         for path, resource in stack.items():
-            if not belongs_to(owner, resource):
+            if not belongs_to(owner, record_of(resource)):
                 yield f"the description of {path} does not name this Service, so it is left alone; delete it"
         if self._internal and self.tier != "PREMIUM":
             yield f"annotation {TIER}: an internal load balancer is always Premium"
@@ -178,7 +170,7 @@ class Desired:
         # A denial wins a tie, so it also beats a user's rule of the default priority, 1000.
         verdict, priority = ("denied", 1000) if path == self._paths.deny else ("allowed", 999)
         wanted = {
-            "network": link(self._site.network),
+            "network": link(self._options.network),
             "direction": "INGRESS",
             "priority": priority,
             "disabled": False,
@@ -192,7 +184,7 @@ class Desired:
             yield Step("PUT", path, self._named(path, wanted))
 
     def _service(self) -> Iterator[Step]:
-        path, network = self._paths.service, link(self._site.network)
+        path, network = self._paths.service, link(self._options.network)
         wanted = {
             "protocol": next(iter(self._ports)) if len(self._ports) == 1 else "UNSPECIFIED",
             "description": description(self._spec.owner, marked=not self._internal),
@@ -254,15 +246,16 @@ class Desired:
 
 def despite(refusal: Refused, spec: BalancerSpec, paths: Paths, stack: Stack) -> tuple[list[Step], Refused]:
     """A refusal keeps the old settings, but may not keep admitting clients that the Service shuts out."""
-    ours = {path: resource for path, resource in stack.items() if belongs_to(spec.owner, resource)}
+    ours = {path: it for path, it in stack.items() if belongs_to(spec.owner, record_of(it))}
     sources, service, clients = _sources(spec), ours.get(paths.service, {}), ours.get(paths.clients)
     given, public = Annotations(PREFIX, spec.annotations), _scheme(service) == "EXTERNAL"
     exposed = public and unless_refused(lambda: _asked_type(spec, given)) == "internal"
-    closed = not sources or (exposed and is_marked(service))
+    marked = holds(record_of(service), CLOSE_IF_INTERNAL)
+    closed = not sources or (exposed and marked)
     steps = [Step("DELETE", path) for path in rules_of(ours) if closed]
     if clients and sources and spec.source_ranges and not _matches(clients.get("sourceRanges"), sources):
         steps.append(Step("PATCH", paths.clients, {"sourceRanges": sources}))
-    if public and not (exposed or is_marked(service)):
+    if public and not (exposed or marked):
         mark = {"description": description(spec.owner, marked=True), "fingerprint": service["fingerprint"]}
         steps.append(Step("PATCH", paths.service, mark))
     return steps, with_exposure(refusal, closed=closed) if exposed else refusal

@@ -39,6 +39,9 @@ class GcpOptions:
             raise given.invalid("drain-timeout", "Google allows at most 1h")
         self.propagation_time = given.duration("propagation-time", "20s")
         self.allowed = Allowed(given)
+        self.region_zones: list[str] = []
+        self.network = ""
+        """These two are filled in by the provider's `open`."""
 
     def _subnetwork(self) -> str:
         """Its path. Empty if lbsync may only attach."""

@@ -19,26 +19,27 @@ from lbsync.provider import (
 )
 from lbsync_providers._kit.cache import Cache
 from lbsync_providers._kit.errors import ApiError, ignoring, unless_refused
+from lbsync_providers._kit.ownership import belongs_to, owners_in
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp.api import Api, link, name_of, path_of
 from lbsync_providers.gcp.desired import PREFIX, SHARED, TIER, Desired, Step, despite
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, zone_of
 from lbsync_providers.gcp.options import GcpOptions
-from lbsync_providers.gcp.stack import Paths, Site, Stack, belongs_to, description, owner_of, rules_of
+from lbsync_providers.gcp.stack import Paths, Stack, description, owner_of, record_of, rules_of
 
 _NEEDS_SUBNETWORK = "gcp: owned load balancers need the provider option subnetwork"
 
 
 class Owned:
-    def __init__(self, api: Api, members: Endpoints, options: GcpOptions, site: Site) -> None:
-        self._api, self._members, self._options, self._site = api, members, options, site
+    def __init__(self, api: Api, members: Endpoints, options: GcpOptions) -> None:
+        self._api, self._members, self._options = api, members, options
         self._cache: Cache[Stack] = Cache()
 
     async def observe(self, spec: BalancerSpec) -> Balancer | None:
         with self._cache.forgetting_on_failure(spec.owner):
             if trusted := self._cache.trusted(spec):
-                paths, zones = self._paths(spec.owner), self._options.zones or self._site.zones
+                paths, zones = self._paths(spec.owner), self._options.zones or self._options.region_zones
                 if len(_own_groups(trusted[paths.service], paths)) < len(zones):  # any replica may add one
                     trusted[paths.service] = await self._api.get(paths.service) or trusted[paths.service]
                 return await self._describe(spec, trusted)
@@ -53,7 +54,7 @@ class Owned:
         await self._api.finish(paths.name, patience)
         stack = await self._read(spec.owner)
         try:
-            desired = Desired(spec, self._options, self._site, stack)
+            desired = Desired(spec, self._options, stack)
             if desired.borrowed_ip and desired.next_step():
                 await self._require_usable(desired, desired.borrowed_ip, stack)
         except Refused as refusal:
@@ -84,7 +85,7 @@ class Owned:
         _require_owner(owner, service)
         listed = _own_groups(service, paths)
         zones = {target.id.partition("/")[0] for target in add}
-        wanted = {paths.groups[zone] for zone in options.zones or self._site.zones if zone in zones}
+        wanted = {paths.groups[zone] for zone in options.zones or options.region_zones if zone in zones}
         if missing := sorted(wanted.difference(listed)) if options.subnetwork else []:
             await self._add_groups(owner, service, missing, add)
         return listed + missing
@@ -105,20 +106,20 @@ class Owned:
             with self._unless_forbidden(path, paths):
                 found[path] = await self._api.get(path)
         # A read that lags shows nothing, so only another owner's record spares a name from deletion.
-        for path in [path for path, it in found.items() if not it or belongs_to(owner, it)]:
+        for path in [path for path, it in found.items() if not it or belongs_to(owner, record_of(it))]:
             if found[path]:
                 patience.begin_change("gcp")
             with ignoring(404), self._unless_forbidden(path, paths):
                 await self._api.begin(paths.name, "DELETE", path)
                 await self._api.finish(paths.name, patience)
 
-    async def owners(self) -> Sequence[Owner]:
+    async def owners(self, cluster: str, class_name: str) -> Sequence[Owner]:
         checks = await self._api.list(f"{self._options.regional}/healthChecks", dict)
         owners = ((owner_of(check), check.get("name")) for check in checks)
-        return [owner for owner, name in owners if owner and self._paths(owner).name == name]
+        return owners_in((o for o, name in owners if o and self._paths(o).name == name), cluster, class_name)
 
     def _paths(self, owner: Owner) -> Paths:
-        return Paths(owner, self._options, self._site)
+        return Paths(owner, self._options)
 
     def _unless_forbidden(self, path: str, paths: Paths) -> AbstractContextManager[None]:
         """With firewall=false, rules from before it was set may remain, but the role need not cover them."""
@@ -137,7 +138,7 @@ class Owned:
         paths, patience = self._paths(owner), Patience()
         await self._api.finish(paths.name, patience)
         body = {"name": paths.name, "description": description(owner), "networkEndpointType": "GCE_VM_IP"}
-        body |= {"network": link(self._site.network), "subnetwork": link(self._options.subnetwork)}
+        body |= {"network": link(self._options.network), "subnetwork": link(self._options.subnetwork)}
         for group in groups:
             try:
                 if found := await self._api.get(group):
@@ -196,7 +197,7 @@ class Owned:
     async def _describe(self, spec: BalancerSpec, stack: Stack) -> Balancer:
         paths = self._paths(spec.owner)
         service = stack.get(paths.service, {})
-        desired = unless_refused(lambda: Desired(spec, self._options, self._site, stack))
+        desired = unless_refused(lambda: Desired(spec, self._options, stack))
         seen = await self._members.read(service, _own_groups(service, paths))
         # The address stays in the status while a forwarding rule is replaced.
         addresses = [rule.get("IPAddress") for rule in rules_of(stack).values()]
@@ -214,7 +215,7 @@ class Owned:
 
 
 def _require_owner(owner: Owner, resource: Json) -> None:
-    if not belongs_to(owner, resource):
+    if not belongs_to(owner, record_of(resource)):
         raise Refused(f"gcp: the description of {path_of(resource['selfLink'])} names another owner")
 
 

@@ -24,16 +24,15 @@ from lbsync_providers.gcp.desired import OLD_TYPE, PREFIX, TIER
 from lbsync_providers.gcp.endpoints import Endpoints, groups_of, target_for
 from lbsync_providers.gcp.options import GcpOptions
 from lbsync_providers.gcp.owned import Owned
-from lbsync_providers.gcp.stack import PROTOCOLS, Site
+from lbsync_providers.gcp.stack import PROTOCOLS
 
 
 class GcpProvider(Provider):
-    _owned: Owned
-
     def __init__(self, options: Mapping[str, str]) -> None:
         self._options = GcpOptions(options)
         self._api = Api(self._options.endpoint, Credentials(self._options.given))
         self._members = Endpoints(self._api)
+        self._owned = Owned(self._api, self._members, self._options)
         self.capabilities = Capabilities(
             protocols=frozenset(PROTOCOLS),
             families=frozenset({"IPv4"}),
@@ -55,12 +54,11 @@ class GcpProvider(Provider):
     async def open(self) -> None:
         options = self._options
         region = await self._look_up("region", options.regional)
-        zones = sorted(map(name_of, region.get("zones", ())))
+        options.region_zones = zones = sorted(map(name_of, region.get("zones", ())))
         if unknown := sorted(set(options.zones) - set(zones)):
             raise options.given.invalid("zones", f"{unknown[0]!r} is not one of {', '.join(zones)}")
-        subnetwork = await self._look_up("subnetwork", options.subnetwork) if options.subnetwork else None
-        site = Site(zones, path_of(subnetwork["network"]) if subnetwork else "")
-        self._owned = Owned(self._api, self._members, options, site)
+        if options.subnetwork:
+            options.network = path_of((await self._look_up("subnetwork", options.subnetwork))["network"])
 
     async def close(self) -> None:
         await self._api.close()
@@ -101,7 +99,7 @@ class GcpProvider(Provider):
         await self._owned.delete(owner)
 
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
-        return [o for o in await self._owned.owners() if (o.cluster, o.class_name) == (cluster, class_name)]
+        return await self._owned.owners(cluster, class_name)
 
     async def _attached_service(self, attach: str) -> Json | None:
         return await self._api.get(f"{self._options.regional}/backendServices/{self.pools(attach)[0]}")

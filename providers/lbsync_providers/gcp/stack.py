@@ -1,15 +1,13 @@
 """The resources of one owned load balancer: their names, and the record of their owner."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 
 import msgspec
 
 from lbsync.provider import Owner
 from lbsync_providers._kit.exposure import CLOSE_IF_INTERNAL
-from lbsync_providers._kit.ownership import identity_hash, owner_tags, require_known_format, tagged_owner
-from lbsync_providers._kit.resources import Json, holds
+from lbsync_providers._kit.ownership import identity_hash, owner_tags, tagged_owner
+from lbsync_providers._kit.resources import Json
 from lbsync_providers.gcp.options import GcpOptions
 
 PROTOCOLS = ("TCP", "UDP")
@@ -17,18 +15,10 @@ Stack = dict[str, Json]
 """The resources that exist, by path."""
 
 
-@dataclass(frozen=True)
-class Site:
-    """What `open` learned of the region and the network."""
-
-    zones: Sequence[str]
-    network: str
-
-
 class Paths:
     """Names are stored in the cloud, so their form may not change."""
 
-    def __init__(self, owner: Owner, options: GcpOptions, site: Site) -> None:
+    def __init__(self, owner: Owner, options: GcpOptions) -> None:
         self.name = name = f"lbsync-{identity_hash(owner, 24)}"
         self.check = f"{options.regional}/healthChecks/{name}"
         self.address = f"{options.regional}/addresses/{name}"
@@ -36,10 +26,10 @@ class Paths:
         self.rules = f"{options.regional}/forwardingRules"
         self.groups = {
             zone: f"projects/{options.project}/zones/{zone}/networkEndpointGroups/{name}"
-            for zone in site.zones
+            for zone in options.region_zones
         }
         # On a shared VPC, firewall rules belong to the network's project.
-        firewalls = f"{site.network.partition('/global/')[0]}/global/firewalls"
+        firewalls = f"{options.network.partition('/global/')[0]}/global/firewalls"
         self.firewalls = [f"{firewalls}/{name}-{job}" for job in ("deny", "clients", "probes")]
         self.deny, self.clients, self.probes = self.firewalls
 
@@ -56,22 +46,11 @@ def description(owner: Owner, *, marked: bool = False) -> str:
     return msgspec.json.encode(owner_tags(owner) | (CLOSE_IF_INTERNAL if marked else {})).decode()
 
 
-def is_marked(service: Json) -> bool:
-    return holds(_record(service), CLOSE_IF_INTERNAL)
-
-
 def owner_of(resource: Json) -> Owner | None:
-    return tagged_owner(_record(resource))
+    return tagged_owner(record_of(resource))
 
 
-def belongs_to(owner: Owner, resource: Json) -> bool:
-    """Raises Refused for a record in a newer format."""
-    require_known_format(_record(resource), f"gcp: the description of {resource['name']}")
-    found = owner_of(resource)
-    return found is not None and found.identity == owner.identity
-
-
-def _record(resource: Json) -> dict[str, str]:
+def record_of(resource: Json) -> dict[str, str]:
     try:
         record = msgspec.json.decode(resource.get("description", ""), type=Json)
     except (msgspec.DecodeError, RecursionError):

@@ -26,8 +26,8 @@ from lbsync_providers._kit.membership import State, classify
 from lbsync_providers._kit.ownership import (
     identity_labels,
     instance_labels,
+    owners_in,
     recorded_owner,
-    recorded_owners,
     require_known_format,
 )
 from lbsync_providers._kit.resources import Json, holds
@@ -153,7 +153,7 @@ class HetznerProvider(Provider):
 
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
         found = await self._labelled(instance_labels(cluster, class_name))
-        return recorded_owners((balancer.labels for balancer in found), cluster, class_name)
+        return owners_in((recorded_owner(b.labels, cluster, class_name) for b in found), cluster, class_name)
 
     async def _delete(self, balancer_id: int) -> None:
         with ignoring("not_found"):

@@ -61,6 +61,9 @@ class Backend:
             return True
         return (member.protocol_port, member.monitor_port) == (self.node_port, self.monitor_port)
 
+    def states(self) -> dict[str, State]:
+        return {id_: _state(self, members) for id_, members in self.by_target().items()}
+
     def health(self) -> dict[str, Health] | None:
         """None if the pool's checks say nothing. OVN takes silence for success, and UDP is mostly silent."""
         monitor = self.monitor
@@ -131,26 +134,13 @@ def draining_since(member: Member) -> float | None:
 
 def membership(backends: Sequence[Backend]) -> Balancer:
     """Just the targets and their health."""
-    names: dict[str, str] = {}
-    ports = []
-    for backend in backends:
-        states = {}
-        for id_, members in backend.by_target().items():
-            names[id_] = names.get(id_) or next((m.name or "" for m in members if m.made_by_lbsync), "")
-            states[id_] = _state(backend, members)
-        ports.append(states)
-    # A pool that no listener leads to yet carries no traffic, so it has no say in health.
-    live = [
-        (states, backend.health())
-        for states, backend in zip(ports, backends, strict=True)
-        if backend.pool.listeners
-    ]
-    checked = classify(
-        [states for states, _ in live], health=[found for _, found in live if found is not None]
-    )
+    names = {b.target_id(m): m.name for b in backends for m in b.members if m.made_by_lbsync and m.name}
+    in_use = [backend for backend in backends if backend.pool.listeners]
+    health = [found for backend in in_use if (found := backend.health()) is not None]
+    held = classify([each.states() for each in backends], names, health, [each.states() for each in in_use])
     # OVN's UDP check takes silence for success, and a node without a Local Service's pod is silent.
     blind = any(backend.balancer.is_ovn and backend.pool.protocol != "TCP" for backend in backends)
-    return replace(classify(ports, names), health=checked.health, blind_check=blind)
+    return replace(held, blind_check=blind)
 
 
 def _health(member: Member, monitor: Monitor) -> Health | None:

@@ -19,7 +19,7 @@ from lbsync.provider import (
     TargetRejected,
 )
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, unless_refused
-from lbsync_providers._kit.ownership import instance_labels, recorded_owner, recorded_owners
+from lbsync_providers._kit.ownership import instance_labels, owners_in, recorded_owner
 from lbsync_providers._kit.polling import Patience
 from lbsync_providers.openstack import attached
 from lbsync_providers.openstack.desired import INTERNAL
@@ -130,7 +130,7 @@ class OpenStackProvider(Provider):
 
     async def list_owned(self, cluster: str, class_name: str) -> Sequence[Owner]:
         found = await self._octavia.tagged(instance_labels(cluster, class_name))
-        return recorded_owners((balancer.labels for balancer in found), cluster, class_name)
+        return owners_in((recorded_owner(b.labels, cluster, class_name) for b in found), cluster, class_name)
 
     def _owned(self, owner: Owner) -> Owned:
         return Owned(self._session, self._octavia, self._options, owner)

@@ -40,7 +40,7 @@ async def test_the_policy_covers_exactly_the_calls_made_and_each_has_a_permit(aw
     assert issued == [":Describe" not in call for call in front.calls]
 
     source = "".join(path.read_text() for path in Path(lbsync_providers.aws.__file__).parent.glob("*.py"))
-    in_source = re.findall(r'\.(elb|ec2)(?:_list)?\(\s*"(\w+)"', source)
+    in_source = re.findall(r'\.(elb|ec2)(?:_list|_existing)?\(\s*"(\w+)"', source)
     assert {f"{api.replace('elb', 'elasticloadbalancing')}:{name}" for api, name in in_source} == set(
         front.calls
     )
