@@ -4,7 +4,7 @@ import asyncio
 import json
 import ssl
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import aiohttp
@@ -36,12 +36,22 @@ async def admission(site: Site, who: str, job: Job) -> None:
     evicted = [await _app(site, f"evicted-{n}", _PODS) for n in apps]
     deleted = [await _app(site, f"deleted-{n}", _PODS - 1) for n in apps]
     async with running(site, who):
-        job.add("slices", *await _ask_steadily(site, [_slice_update()] * total))
+        job.add("slices", *await _ask_steadily(site, update := _slice_update(), [update] * total))
         for name, pods, turn in ("evictions", evicted, _eviction), ("deletions", deleted, _deletion):
-            turns = [
-                turn(pods[n], True) if n is not None else turn(other, False) for n in order(len(pods), total)
-            ]
-            job.add(name, *await _ask_steadily(site, turns))
+            following = asyncio.create_task(_follow(site, pods))
+            turns = (
+                turn(other, False) if n is None else turn(pods[n], True) for n in order(len(pods), total)
+            )
+            job.add(name, *await _ask_steadily(site, turn(other, False), turns))
+            following.cancel()
+
+
+async def _follow(site: Site, pods: list[Object]) -> None:
+    """A request carries the pod as it is then, with its mark."""
+    places = {pod["metadata"]["name"]: n for n, pod in enumerate(pods)}
+    async for _, pod in site.cluster.watch("Pod", "default"):
+        if pod["metadata"]["name"] in places:
+            pods[places[pod["metadata"]["name"]]] = pod
 
 
 def order(pods: int, total: int) -> Iterator[int | None]:
@@ -110,7 +120,7 @@ def _slice_update() -> Turn:
     )
 
 
-async def _ask_steadily(site: Site, turns: Sequence[Turn]) -> list[float]:
+async def _ask_steadily(site: Site, warm_up: Turn, turns: Iterable[Turn]) -> list[float]:
     """No request waits for an earlier one, so a stall counts against every request that it delays."""
     hook = site.handover
     connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=hook.secrets / "tls.crt"))
@@ -124,7 +134,7 @@ async def _ask_steadily(site: Site, turns: Sequence[Turn]) -> list[float]:
         return time.monotonic() - before
 
     async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as client:
-        await asyncio.gather(*(ask(turns[1]) for _ in range(8)))  # the API server keeps connections too
+        await asyncio.gather(*(ask(warm_up) for _ in range(8)))  # the API server keeps connections too
         started, asked = time.monotonic(), []
         for number, turn in enumerate(turns):
             await asyncio.sleep(started + number / WEBHOOK_RATE - time.monotonic())

@@ -68,11 +68,9 @@ class Admission:
 
     def failed(self, request: Request, failure: str) -> None:
         """Tells the Services that a pod of theirs went without a handover."""
-        if (
-            services := []
-            if request.dry_run
-            else self._context.services.views(request.namespace, [request.name])
-        ):
+        if request.dry_run:
+            return
+        if services := self._context.services.views(request.namespace, [request.name]):
             pod = request.pod or Pod(namespace=request.namespace, name=request.name)
             message = f"Its {request.cause} was not held, which can lose requests: {failure}"
             self._context.reporter.say(pod, services, HandoverReason.FAILED, message)
