@@ -163,6 +163,17 @@ async def test_a_pool_that_has_passed_keeps_its_check_and_is_seen_to_fail_soon(w
     assert world.balancer("s").health_check == HealthCheck(10256)
 
 
+@pytest.mark.parametrize(
+    ("local", "advice"), [(True, "enable-health-check-loadbalancer-ip"), (False, "the Service's own port")]
+)
+async def test_a_passthrough_load_balancer_that_fails_its_checks_gets_its_own_advice(world, local, advice):
+    world.provider.balancers["pool"] = MockBalancer(ip="203.0.113.1", passthrough=True)
+    world.provider.unhealthy = set("abc")
+    await start(world, annotations=ATTACH, local=local)
+    await sleep(60)
+    assert advice in world.said("NoHealthyBackends")[0]
+
+
 async def test_failing_hosts_are_named_apart_from_idle_nodes(world):
     able(world, idle_poll=1)
     world.add_nodes("de")

@@ -231,6 +231,11 @@ async def test_only_icmp_for_path_mtu_discovery_is_kept(aws, provider):
     assert aws.rules(own) == {("tcp", 80, 80, "0.0.0.0/0"), ("icmp", 3, 4, "10.0.0.0/8"), PATH_MTU}
 
 
+async def test_icmp_does_not_take_a_security_groups_last_rule(aws, provider):
+    await provider.ensure(spec(source_ranges=tuple(f"10.0.{n}.0/24" for n in range(60))))
+    assert len(aws.rules(aws.own_group()["GroupId"])) == len(aws.clients()) == 60
+
+
 async def test_the_default_scheme_warns_until_someone_chooses(connect, provider):
     (warning,) = (await provider.ensure(WEB)).warnings
     assert "no scheme was chosen" in warning

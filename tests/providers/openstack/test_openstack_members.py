@@ -159,6 +159,7 @@ async def test_each_pool_gets_the_node_port_of_its_listener(provider, cloud):
         (None, []),
         ({"type": "TCP"}, [HealthCheck(30080, "")]),
         ({"type": "HTTP", "url_path": "/ready"}, [HealthCheck(30080, "/ready")]),
+        ({"type": "HTTPS", "url_path": "/healthz"}, [HealthCheck(30080, "/healthz", "HTTPS")]),
     ],
 )
 async def test_a_monitor_that_is_not_for_kube_proxy_stays_on_the_node_port(provider, cloud, monitor, checks):
