@@ -4,7 +4,7 @@ import asyncio
 import re
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
@@ -19,6 +19,8 @@ from lbsync_providers._kit.replies import ENCODINGS, read_body
 from lbsync_providers._kit.resources import Json
 
 T = TypeVar("T")
+LogIn = Callable[[], Awaitable[tuple[str, float]]]
+"""Gives a token, and the seconds that it lasts. It reads its files anew, so a rotation needs no restart."""
 
 WRONG_ENDPOINT = "wrong endpoint"
 """The code of an ApiError for a reply from something else, unless that is a server's error."""
@@ -70,8 +72,9 @@ class Reply(msgspec.Struct, frozen=True):
 class JsonApi(ABC):
     """Sends each request under a permit and a token, and maps the failures that every API has."""
 
-    def __init__(self, cloud: str, verify: ssl.SSLContext | bool = True) -> None:
+    def __init__(self, cloud: str, log_in: LogIn, verify: ssl.SSLContext | bool = True) -> None:
         self._cloud = cloud
+        self._new_token = log_in
         # A stalled reply is ended by the engine's time-out for the whole call.
         self._client = httpx.AsyncClient(
             verify=verify,
@@ -80,10 +83,6 @@ class JsonApi(ABC):
         )
         self._logging_in = asyncio.Lock()
         self._token, self._renew_at = "", 0.0
-
-    @abstractmethod
-    async def _log_in(self) -> tuple[str, float]:
-        """A token, and the seconds that it lasts. Reads its files anew, so a rotation needs no restart."""
 
     @abstractmethod
     def _explain(self, reply: Reply) -> ProviderError | None:
@@ -98,7 +97,7 @@ class JsonApi(ABC):
     async def token(self) -> str:
         async with self._logging_in:
             if (now := monotonic()) >= self._renew_at:
-                token, lifetime = await self._log_in()
+                token, lifetime = await self._new_token()
                 if not re.fullmatch("[!-~]+", token):
                     raise ConfigError(f"{self._cloud}: the credentials must give a token and nothing else")
                 self._token, self._renew_at = token, now + 0.8 * lifetime

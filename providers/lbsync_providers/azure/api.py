@@ -9,10 +9,9 @@ from msgspec import Struct
 
 from lbsync.provider import Busy, ConfigError, ProviderError
 from lbsync_providers._kit.errors import ApiError, ignoring, one_line
-from lbsync_providers._kit.http import JsonApi, Reply
+from lbsync_providers._kit.http import JsonApi, LogIn, Reply
 from lbsync_providers._kit.polling import Patience, growing_pauses
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.azure.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -46,10 +45,9 @@ def _running(operation: _Operation) -> bool:
 
 
 class Api(JsonApi):
-    def __init__(self, endpoint: str, credentials: Credentials) -> None:
-        super().__init__("azure")
+    def __init__(self, endpoint: str, log_in: LogIn) -> None:
+        super().__init__("azure", log_in)
         self._endpoint = endpoint
-        self._credentials = credentials
 
     async def get(self, id_: str) -> Json | None:
         with ignoring(*_ABSENT):
@@ -95,9 +93,6 @@ class Api(JsonApi):
         """The URL in a header, moved to the configured endpoint: the token goes to no other host."""
         found = re.search("/subscriptions/[!-~]+$", reply.headers.get(header, ""))
         return self._endpoint + found[0] if found else None
-
-    async def _log_in(self) -> tuple[str, float]:
-        return await self._credentials.log_in()
 
     def _headers(self, token: str, body: Json | None = None) -> dict[str, str]:
         return super()._headers(token) | ({"If-Match": body["etag"]} if body else {})

@@ -50,7 +50,7 @@ _ATTACH_ONLY = (
 class AzureProvider(Provider):
     def __init__(self, options: Mapping[str, str]) -> None:
         self._options = given = AzureOptions(options)
-        self._api = Api(given.endpoint, Credentials(given))
+        self._api = Api(given.endpoint, Credentials(given).log_in)
         self._writer = Writer(self._api)
         self._health = HealthReader(self._api, given.health_timeout)
         self._draining_since: dict[str, dict[str, float]] = {}

@@ -11,11 +11,10 @@ from msgspec import Struct
 
 from lbsync.provider import Busy, ConfigError, ProviderError, Throttled
 from lbsync_providers._kit.errors import ApiError, ApiRefusal, ignoring, one_line
-from lbsync_providers._kit.http import JsonApi, Reply
+from lbsync_providers._kit.http import JsonApi, LogIn, Reply
 from lbsync_providers._kit.polling import Patience, growing_pauses
 from lbsync_providers._kit.replies import Paging
 from lbsync_providers._kit.resources import Json
-from lbsync_providers.gcp.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -78,10 +77,9 @@ def name_of(path: str) -> str:
 
 
 class Api(JsonApi):
-    def __init__(self, endpoint: str, credentials: Credentials) -> None:
-        super().__init__("gcp")
+    def __init__(self, endpoint: str, log_in: LogIn) -> None:
+        super().__init__("gcp", log_in)
         self._endpoint = endpoint
-        self._credentials = credentials
         self._unfinished: dict[str, Operation] = {}
 
     async def get(self, path: str) -> Json | None:
@@ -138,9 +136,6 @@ class Api(JsonApi):
             raise Busy(f"gcp: the result of {started} is not known", retry_after=1)
         if only in ("", operation.operation_type) and (failure := operation.failure()):
             raise failure
-
-    async def _log_in(self) -> tuple[str, float]:
-        return await self._credentials.log_in()
 
     def _explain(self, reply: Reply) -> ProviderError | None:
         failure = reply.failure("error", Failure)

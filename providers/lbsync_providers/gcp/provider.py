@@ -30,7 +30,7 @@ from lbsync_providers.gcp.stack import PROTOCOLS
 class GcpProvider(Provider):
     def __init__(self, options: Mapping[str, str]) -> None:
         self._options = GcpOptions(options)
-        self._api = Api(self._options.endpoint, Credentials(self._options.given))
+        self._api = Api(self._options.endpoint, Credentials(self._options.given).log_in)
         self._members = Endpoints(self._api)
         self._owned = Owned(self._api, self._members, self._options)
         self.capabilities = Capabilities(

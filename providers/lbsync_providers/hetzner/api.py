@@ -26,7 +26,7 @@ _NEEDS_A_PERSON = frozenset({
 
 class Api(JsonApi):
     def __init__(self, options: Options) -> None:
-        super().__init__("hetzner")
+        super().__init__("hetzner", self._log_in)
         usual = os.environ.get("HCLOUD_ENDPOINT", "").strip() or "https://api.hetzner.cloud/v1"
         self.endpoint = options.parsed("endpoint", base_url, usual)
         self._token_file = options.text("token-file")

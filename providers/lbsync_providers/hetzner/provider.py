@@ -231,7 +231,7 @@ class HetznerProvider(Provider):
             id_: State.OUTDATED if targets.is_misrouted(member, private) else State.SERVING
             for id_, member in targets.members(balancer)
         }
-        warnings = []
+        warnings: list[str] = []
         if twice := targets.selected_twice(balancer):
             warnings.append(f"target {twice[0]} stays when lbsync removes it; narrow that label selector")
         node_ports = {listener.node_port for listener in spec.listeners}

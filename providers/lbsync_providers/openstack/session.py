@@ -54,7 +54,7 @@ class _Forbidden(ApiRefusal, ConfigError):
 
 class Session(JsonApi):
     def __init__(self, options: Options) -> None:
-        super().__init__("openstack", Credentials(options).tls())
+        super().__init__("openstack", self._log_in, Credentials(options).tls())
         self._options = options
         self.project_id = ""
         self.octavia_version: tuple[int, ...] | None = None

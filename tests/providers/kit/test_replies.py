@@ -12,14 +12,14 @@ from tests.providers.rest import served
 
 
 class Anonymous(JsonApi):
-    _log_in = _explain = None
+    _explain = None
 
 
 async def fetch(content, encoding="identity"):
     def answer(request):
         return httpx.Response(200, stream=httpx.ByteStream(content), headers={"Content-Encoding": encoding})
 
-    http = Anonymous("cloud")
+    http = Anonymous("cloud", log_in=None)
     with served(answer) as url:
         try:
             return (await http.send("GET", f"{url}/x", write=False)).member("items", list)
