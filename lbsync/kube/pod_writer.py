@@ -39,6 +39,8 @@ class PodWriter:
         if step.adopter:
             change["labels"][TEMPLATE_HASH] = None
             change["ownerReferences"] = _controlled_by(pod, step.adopter)
+        elif not mark.isolation:
+            _give_back(pod, change)
         spec = {"activeDeadlineSeconds": step.lifetime} if step.lifetime else {}
         return await self._patch(pod, change, spec, "?dryRun=All" if dry_run else "")
 
@@ -50,21 +52,19 @@ class PodWriter:
             "labels": {self._mark: None},
             "annotations": annotations | {self._mark: None},
         }
-        if pod.mark and (was := pod.mark.isolation):
-            owner = OwnerReference("apps/v1", "ReplicaSet", was.replica_set, was.replica_set_uid, True)
-            change["labels"][TEMPLATE_HASH] = was.template_hash
-            change["ownerReferences"] = _controlled_by(pod, owner)
+        _give_back(pod, change)
         return await self._patch(pod, change)
 
     async def set_deletion_cost(self, pod: Pod, cost: str | None) -> Pod:
         return await self._patch(replace(pod, version=""), {"annotations": {DELETION_COST: cost}})
 
     async def evict(self, pod: Pod) -> None:
+        grace = pod.mark.grace if pod.mark else None
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace},
         }
         await self._api.send("POST", f"{_path(pod)}/eviction", "create pods/eviction", eviction)
 
@@ -86,6 +86,13 @@ def _path(pod: Pod) -> str:
 def _own_value(text: str | None) -> str | None:
     """Not what an instance of another class has pinned the pod with, which that one takes back itself."""
     return None if text == _HELD_COST else text
+
+
+def _give_back(pod: Pod, change: dict[str, Any]) -> None:
+    if pod.mark and (was := pod.mark.isolation):
+        owner = OwnerReference("apps/v1", "ReplicaSet", was.replica_set, was.replica_set_uid, True)
+        change["labels"][TEMPLATE_HASH] = was.template_hash
+        change["ownerReferences"] = _controlled_by(pod, owner)
 
 
 def _controlled_by(pod: Pod, controller: OwnerReference) -> list[OwnerReference]:

@@ -120,6 +120,19 @@ async def test_a_late_eviction_does_not_mark_the_next_pod_of_that_name(site):
     assert await app.mark() == {}
 
 
+async def test_lbsyncs_own_eviction_has_the_grace_period_that_was_asked_for(site):
+    app = await site.app(replicas=2)
+
+    async def grace_period():
+        async for _, pod in site.cluster.watch("Pod", app.namespace):
+            if seconds := pod["metadata"].get("deletionGracePeriodSeconds"):
+                return seconds
+
+    seen = asyncio.create_task(grace_period())
+    await site.kubectl("drain", app.node, "--grace-period=600").succeeds()
+    assert await seen == 600
+
+
 async def test_a_departing_host_leaves_without_the_removal_delay(site):
     app = await site.app(replicas=2)
     await site.cluster.set_taints(app.node, objects.AUTOSCALER)

@@ -7,7 +7,7 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lbsync.core.handover.facts import Facts, Held
+from lbsync.core.handover.facts import Facts, Held, is_deleted, is_going
 from lbsync.core.handover.mark import Cause, Mark, Phase, new_mark
 from lbsync.core.handover.model import Pod
 from lbsync.core.handover.replacement import best_replacement, is_starting
@@ -119,13 +119,7 @@ def pods_ahead(held: Held) -> list[str]:
     """The pods whose handovers must end before this one may begin. Empty if it is its turn."""
     if (most := most_at_once(held)) is None:
         return []
-    ahead = [
-        pod.name
-        for pod in policy_for(held).siblings()
-        if pod.mark and pod.mark.cause is held.mark.cause and held.comes_after(pod)
-        if held.facts.now < pod.mark.deadline  # one that is stuck in Terminating must not stop the rest
-        if not held.evicted or (pod.alive and not pod.mark.cordoned)
-    ]
+    ahead = [pod.name for pod in policy_for(held).siblings() if _is_ahead(held, pod)]
     return ahead if len(ahead) >= most else []
 
 
@@ -146,11 +140,18 @@ def release(mark: Mark, now: float) -> Exemption | None:
     return None
 
 
+def _is_ahead(held: Held, pod: Pod) -> bool:
+    # One that is stuck in Terminating must not stop the rest.
+    if not (pod.mark and held.comes_after(pod)) or pod.finished or held.facts.now >= pod.mark.deadline:
+        return False
+    if held.evicted:
+        return pod.alive and pod.mark.cause is Cause.EVICTION and not pod.mark.cordoned
+    return (is_deleted(pod) or is_going(pod)) and policy_for(held).counts(pod)
+
+
 def _has_successor(held: Held) -> bool:
     """Argo Rollouts ends a release by scaling the old ReplicaSet to zero."""
     templates = (each.template for each in held.facts.workloads.values() if each.replicas and each.template)
-    others = (
-        pod for pod in held.other_pods() if not (held.workload and held.workload.selector.matches(pod.labels))
-    )
+    others = (pod for pod in held.other_pods() if not (held.workload and held.workload.owns(pod)))
     pods = chain(templates, (pod for pod in others if pod.working or is_starting(held, pod)))
     return any(each.selects(pod) for pod in pods for each in held.services)

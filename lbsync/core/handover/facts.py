@@ -111,6 +111,7 @@ class Held(Struct, frozen=True, dict=True):
             each
             for each in listed
             if each.working and each.pod != self.pod.name and self.facts.stays(each.pod)
+            if service.shares_a_port(self.pod.name, each.pod)
         )
 
     def comes_after(self, other: Pod) -> bool:

@@ -48,6 +48,8 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The latest request, roughly."""
     generation: int = 0
     """Of the pod's controller, when that asked for the deletion."""
+    grace: int | None = None
+    """The grace period that an eviction asked for, which lbsync's own eviction repeats."""
     cordoned: bool = False
     """The node has been seen leaving, so an uncordon calls the handover off."""
     phase_at: float = 0.0

@@ -120,12 +120,17 @@ class Workload(Struct, frozen=True, kw_only=True):
     def key(self) -> tuple[str, str]:
         return self.kind, self.name
 
+    def owns(self, pod: Pod) -> bool:
+        """Its selector may match another workload's pods too, as a stable Deployment's does a canary's."""
+        names = self.name, f"{self.name}-{pod.labels.get(TEMPLATE_HASH)}"
+        return any(each.name in names for each in pod.owners) and self.selector.matches(pod.labels)
+
     def wants(self, pod: Pod) -> bool:
         """Whether the pod is one of its `replicas`. A StatefulSet wants only certain names."""
         name, _, ordinal = pod.name.rpartition("-")
         if self.kind == "StatefulSet" and name == self.name and ordinal.isdecimal():
             return 0 <= int(ordinal) - self.first_ordinal < self.replicas
-        return self.selector.matches(pod.labels)
+        return self.owns(pod)
 
 
 class Budget(Struct, frozen=True, kw_only=True):

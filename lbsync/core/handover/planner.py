@@ -12,6 +12,7 @@ from lbsync.core.handover.gates import GATES, Action, Wait, budget_allows, pools
 from lbsync.core.handover.mark import Cause, Isolation, Mark, Phase, new_mark
 from lbsync.core.handover.model import SAFE_TO_EVICT, TEMPLATE_HASH, OwnerReference, Pod
 from lbsync.core.handover.reasons import HandoverReason
+from lbsync.core.handover.replacement import lacks_room
 from lbsync.core.handover.services import ServiceView
 from lbsync.core.handover.serving import another_serves, reading
 from lbsync.core.handover.steps import Step, called_off, finished, timed_out, waiting
@@ -68,6 +69,8 @@ def _observed(held: Held) -> Mark:
         replica_set = facts.workloads.get(("ReplicaSet", mark.isolation.replica_set))
         if replica_set is None or replica_set.replicas == 0:  # it would have deleted the pod by now
             mark = replace(mark, cause=Cause.DELETION)
+        if not held.evicted and lacks_room(held):  # then it does delay the rollout's progress
+            mark = replace(mark, deadline=min(mark.deadline, mark.since + policy_for(held).longest_hold()))
     if mark.phase is not Phase.DRAIN:
         return mark
     readings = [reading(held, each) for each in pools_to_leave(held)]
@@ -112,16 +115,23 @@ def _leaving_the_path(held: Held) -> Step | None:
             return timed_out(step, now)
     if exempt or mark.forced or now >= mark.deadline:
         return None
-    if bare := [each for each in held.draining if _is_bare(held, each)]:
-        message = f"No other pod of {_names(bare)} serves any more, so this one stays in service."
-        return replace(step, mark=mark.to(Phase.WAIT, now)).saying(HandoverReason.INTERRUPTED, message)
-    refusing = [each.name for each in held.budgets if each.allowed == 0]
-    if refusing and mark.phase is Phase.FINISH and now >= mark.phase_at + STUCK_AFTER:
-        message = (
-            f"PodDisruptionBudget {refusing[0]} no longer allows its eviction, so it returns to service."
-        )
-        return replace(step, mark=mark.to(Phase.WAIT, now)).saying(HandoverReason.INTERRUPTED, message)
+    if why := _why_back_to_wait(held):
+        return replace(step, mark=mark.to(Phase.WAIT, now)).saying(HandoverReason.INTERRUPTED, why)
     return None
+
+
+def _why_back_to_wait(held: Held) -> str:
+    mark = held.mark
+    if bare := [each for each in held.draining if _is_bare(held, each)]:
+        return f"No other pod of {_names(bare)} serves any more, so this one stays in service."
+    if mark.phase is not Phase.FINISH:
+        return ""
+    if not mark.drains:
+        return "It serves again, so its traffic must move first."
+    refusing = [each.name for each in held.budgets if each.allowed == 0]
+    if refusing and held.facts.now >= mark.phase_at + STUCK_AFTER:
+        return f"PodDisruptionBudget {refusing[0]} no longer allows its eviction, so it returns to service."
+    return ""
 
 
 def _is_bare(held: Held, service: ServiceView) -> bool:
@@ -160,6 +170,8 @@ def _start_drain(step: Step, held: Held) -> Step:
         why = why or policy_for(held).why_no_second_copy()
         message = f"No replacement can start first, because {why}. Requests to {_names(bare)} will fail."
         if not moving:
+            # A ReplicaSet whose new pod was refused backs off. Only the end of a pod of its own wakes it.
+            step = replace(step, mark=replace(held.mark, isolation=None)) if held.evicted else step
             return finished(step, now, HandoverReason.NO_REPLACEMENT, message)
         step = step.saying(HandoverReason.NO_REPLACEMENT, message)
     mark = replace(held.mark.to(Phase.DRAIN, now), drains=tuple(each.name for each in moving))

@@ -57,6 +57,14 @@ def lacks_pods(held: Held, workload: Workload) -> bool:
     return kept - workload.misplaced < workload.replicas and not workload.deleting
 
 
+def lacks_room(held: Held) -> bool:
+    """A new pod of its workload is unschedulable or refused, perhaps because this one is still there."""
+    workload = held.workload
+    below = (each for each in held.facts.workloads.values() if held.facts.owner(each.controller) is workload)
+    siblings = policy_for(held).siblings()
+    return any(pod.state == "Unschedulable" for pod in siblings) or any(each.refusal for each in below)
+
+
 def _ready(held: Held, service: ServiceView) -> Iterator[Replacement]:
     for other in held.others(service):
         if can_get_traffic(held, service, other.node):
@@ -109,5 +117,7 @@ def _after_others(held: Held, service: ServiceView) -> Iterator[Replacement]:
     """Most controllers replace a pod only once it has gone, and may want it again after a rollback."""
     for pod in held.other_pods():
         if pod.mark and pod.controller and service.selects(pod) and not held.facts.stays(pod.name):
-            waiting_for = f"pod {pod.name} to go, and to be replaced"
-            yield Replacement(f"pod/{pod.name}", waiting_for, pod.mark.deadline)
+            owner = held.facts.owner(pod.controller)
+            if pod.alive or owner is None or lacks_pods(held, owner):
+                waiting_for = f"pod {pod.name} to go, and to be replaced"
+                yield Replacement(f"pod/{pod.name}", waiting_for, pod.mark.deadline)

@@ -35,6 +35,8 @@ class ServiceView(Struct, frozen=True, kw_only=True, dict=True):
     may_surge: bool = True
     endpoints: Mapping[str, Endpoint] = {}
     """By the pod's name."""
+    ports: Mapping[str, tuple[str, ...] | None] = {}
+    """By the pod's name. Named target ports can give each workload behind a Service a port of its own."""
     working_since: Mapping[str, float] = {}
     """When the leader first saw each endpoint work."""
     passing_since: Mapping[str, float] = {}
@@ -59,6 +61,10 @@ class ServiceView(Struct, frozen=True, kw_only=True, dict=True):
             found.setdefault(endpoint.node, []).append(endpoint)
         return found
 
+    def shares_a_port(self, pod: str, other: str) -> bool:
+        own, others = self.ports.get(pod), self.ports.get(other)
+        return not own or others is None or any(port in others for port in own)
+
     def selects(self, pod: Pod) -> bool:
         return bool(self.service.selector) and self.service.selector.items() <= pod.labels.items()
 
@@ -71,11 +77,17 @@ def service_view(
     pool: PoolView | None = None,
 ) -> ServiceView:
     """`own` are the provider's times, if lbsync writes the pool."""
-    endpoints, nodes = endpoints_by_pod(cluster.slices_of(service.key)), cluster.nodes.by_name
+    slices, nodes = list(cluster.slices_of(service.key)), cluster.nodes.by_name
+    endpoints = endpoints_by_pod(slices)
     host = min((each.node for each in endpoints.values() if each.node in nodes), default=None)
-    times = balancer_times(service, options, nodes[host].provider_id if host else "", own)
-    may_surge = options.handover == "on"
-    return ServiceView(service=service, may_surge=may_surge, endpoints=endpoints, times=times, pool=pool)
+    return ServiceView(
+        service=service,
+        may_surge=options.handover == "on",
+        endpoints=endpoints,
+        ports={each.pod: piece.ports for piece in slices for each in piece.endpoints},
+        times=balancer_times(service, options, nodes[host].provider_id if host else "", own),
+        pool=pool,
+    )
 
 
 def is_balanced(service: Service) -> bool:

@@ -8,10 +8,11 @@ from lbsync.core.handover.model import TEMPLATE_HASH, Pod, Workload
 from lbsync.core.handover.timing import PROGRESS_SHARE
 
 _NO_DEPLOYMENT = "no Deployment manages it"
+_RECREATE = "its Deployment's strategy is Recreate"
 
 
 class Policy:
-    """For a StatefulSet's pod, and for one with no controller that lbsync knows."""
+    """For a pod with no controller that lbsync knows."""
 
     reuses_names = True
     """Its replacement may get the same name, and a drainer that asks by name would evict that one too."""
@@ -38,8 +39,12 @@ class Policy:
         return parent is None or not mark.generation or parent.generation <= mark.generation
 
     def deletions_at_once(self) -> int | None:
-        """A limit for a controller that answers a refusal by asking for another pod."""
+        """A limit for a controller that takes a held pod for available, and so may ask for another."""
         return None
+
+    def counts(self, sibling: Pod) -> bool:
+        """Towards that limit."""
+        return True
 
     def longest_hold(self) -> float:
         """Of a deletion, while the pod's controller still counts it."""
@@ -49,8 +54,21 @@ class Policy:
         """The workload's other pods."""
         workload, own = self.held.workload, self.held.pod.controller
         for pod in self.held.other_pods():
-            if workload.selector.matches(pod.labels) if workload else own and pod.controller == own:
+            if workload.owns(pod) if workload else own and pod.controller == own:
                 yield pod
+
+
+class _StatefulSet(Policy):
+    """One more pod out of service than its controller allows could cost it a quorum."""
+
+    def deletions_at_once(self) -> int | None:
+        assert self.held.parent
+        return max(1, self.held.parent.max_unavailable)
+
+    def counts(self, sibling: Pod) -> bool:
+        """A scale-down may remove all of its pods at once."""
+        assert self.held.parent
+        return self.held.parent.wants(sibling)
 
 
 class _DaemonSet(Policy):
@@ -90,6 +108,8 @@ class _Deployment(_ReplicaSet):
         pod, facts = self.held.pod, self.held.facts
         if self.held.mark.isolation:
             return "it is isolated already"
+        if self._deployment.recreate:  # it would not wait for an isolated pod to end
+            return _RECREATE
         if TEMPLATE_HASH not in pod.labels or self.held.parent is self.held.workload:
             return "no ReplicaSet would replace it"
         if refusal := facts.not_isolated.get(pod.uid):
@@ -119,7 +139,7 @@ class _Deployment(_ReplicaSet):
         if deployment.deleting:
             return "its Deployment is being deleted"
         if deployment.recreate:
-            return "its Deployment's strategy is Recreate"
+            return _RECREATE
         if deployment.max_surge == 0:
             return "its Deployment has maxSurge 0"
         if pod.attached_disk or any(claim not in self.held.facts.shared_claims for claim in pod.claims):
@@ -135,7 +155,7 @@ class _Deployment(_ReplicaSet):
 _POLICIES = {
     "Deployment": _Deployment,
     "ReplicaSet": _ReplicaSet,
-    "StatefulSet": Policy,
+    "StatefulSet": _StatefulSet,
     "DaemonSet": _DaemonSet,
 }
 

@@ -34,6 +34,7 @@ class Request(Struct, frozen=True, kw_only=True):
     name: str
     uid: str = ""
     """An eviction's precondition, if it has one."""
+    grace: int | None = None
     dry_run: bool = False
     pod: Pod | None = None
     """A deletion carries it."""
@@ -139,7 +140,7 @@ class Admission:
 
     async def _hold(self, request: Request, held: Held) -> Answer:
         """A dry run writes too, without effect, so that it meets any policy that forbids the mark."""
-        mark = held.mark
+        mark = replace(held.mark, grace=request.grace)
         await self._api.write(Step(pod=held.pod, mark=mark), dry_run=request.dry_run)
         if not request.dry_run:
             message = f"Its {request.cause} is held, waiting for {mark.waiting_for}."

@@ -40,6 +40,7 @@ class _Preconditions(Wire):
 
 class _DeleteOptions(Wire):
     dry_run: list[str] | None = None
+    grace_period_seconds: int | None = None
     propagation_policy: str | None = None
     preconditions: _Preconditions | None = None
 
@@ -167,8 +168,14 @@ class Webhook:
 def _eviction(wire: _Request) -> Request:
     """`kubectl drain --dry-run=server` says so only inside the Eviction."""
     asked = msgspec.json.decode(wire.object, type=_Eviction).delete_options or _DeleteOptions()
-    uid, dry_run = (asked.preconditions or _Preconditions()).uid or "", bool(wire.dry_run or asked.dry_run)
-    return Request(cause=Cause.EVICTION, namespace=wire.namespace, name=wire.name, uid=uid, dry_run=dry_run)
+    return Request(
+        cause=Cause.EVICTION,
+        namespace=wire.namespace,
+        name=wire.name,
+        uid=(asked.preconditions or _Preconditions()).uid or "",
+        grace=asked.grace_period_seconds,
+        dry_run=bool(wire.dry_run or asked.dry_run),
+    )
 
 
 def _warning(sentence: str) -> dict[str, Any]:

@@ -114,8 +114,10 @@ def _workload(wire: _Workload, kind: str) -> Workload:
     rolling, replicas = spec.strategy.rolling_update, spec.replicas
     if kind == "Deployment" and spec.strategy.type != "Recreate" and rolling == _RollingUpdate():
         rolling = _RollingUpdate("25%", "25%")  # a manifest that the API server has not filled in
+    if kind in ("DaemonSet", "StatefulSet"):
+        rolling = spec.update_strategy.rolling_update
     if kind == "DaemonSet":
-        rolling, replicas = spec.update_strategy.rolling_update, status.desired_number_scheduled
+        replicas = status.desired_number_scheduled
     surge, amount = _amount(rolling.max_surge).rounded_up(replicas), _amount(rolling.max_unavailable)
     unavailable = amount.rounded_up(replicas) if kind == "DaemonSet" else amount.rounded_down(replicas)
     is_seen = status.observed_generation == meta.generation

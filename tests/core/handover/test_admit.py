@@ -6,6 +6,7 @@ from lbsync.core.handover.facts import Facts
 from lbsync.core.handover.mark import Cause, Phase, new_mark
 from lbsync.core.handover.model import TEMPLATE_HASH, OwnerReference, Pod, Workload
 from lbsync.core.handover.services import ServiceView
+from lbsync.core.handover.workloads import policy_for
 from lbsync.core.model.objects import Endpoint, Node, Service
 from lbsync.core.model.selectors import parse_selector
 
@@ -50,6 +51,30 @@ def test_recreate_exempts_a_rollout_but_not_a_scale_down():
     pods = [pod("a"), pod("b")]
     assert "Recreate" in exemption(deletion(pods, *deployment(2, 0, recreate=True))).why
     assert exemption(deletion(pods, *deployment(1, 1, recreate=True))) is None
+
+
+def test_recreate_isolates_no_pod_since_it_would_not_wait_for_that_one():
+    held = deletion([pod("a"), pod("b")], *deployment(1, 1, recreate=True))
+    assert "Recreate" in policy_for(held).why_no_isolation()
+
+
+def test_a_scale_to_zero_is_held_for_a_canary_that_its_selector_matches_too():
+    canary = pod("b", owners=(replace(owner("ReplicaSet"), name="canary-1", uid="canary"),))
+    assert exemption(deletion([pod("a"), canary], *deployment(0, 0))) is None
+    assert "scaled to zero" in exemption(deletion([pod("a"), pod("b")], *deployment(0, 0))).why
+
+
+@pytest.mark.parametrize(("ports", "takes_over"), [(("ssh",), False), ((), False), (("http",), True)])
+def test_a_pod_that_serves_only_another_port_takes_nothing_over(ports, takes_over):
+    held = deletion([pod("a"), pod("b")])
+    service = replace(held.services[0], ports={"a": ("http", "metrics"), "b": ports})
+    assert any(held.others(service)) == takes_over
+
+
+def test_a_daemon_sets_pod_that_has_ended_but_has_a_finalizer_delays_no_other():
+    mark = new_mark("b", Cause.DELETION, 990, 600)
+    pods = [pod("a", "DaemonSet"), pod("b", "DaemonSet", mark=mark, terminating=True, finished=True)]
+    assert pods_ahead(deletion(pods, workload("DaemonSet", replicas=3, max_unavailable=1))) == []
 
 
 def test_a_lone_pod_is_not_held_for_a_replacement_that_needs_its_disk():

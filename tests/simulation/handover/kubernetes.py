@@ -84,7 +84,11 @@ class Kubernetes:
         if pod is None or uid not in ("", pod.uid):
             return 404 if pod is None else 409
         for budget in self.store.all("PodDisruptionBudget"):
-            if budget.covers(pod) and pod.working:
+            ready = sum(each.working for each in self.pods() if budget.covers(each))
+            if budget.covers(pod) and pod.alive and pod.state == "NotReady":
+                if ready < budget.must_stay(budget.expected):  # the policy IfHealthyBudget
+                    return 429
+            elif budget.covers(pod) and pod.working:
                 if not budget.allowed:
                     return 429
                 self.store.put("PodDisruptionBudget", replace(budget, allowed=budget.allowed - 1))

@@ -55,7 +55,7 @@ class Api:
         labels, owners = {key: value for key, value in pod.labels.items() if key != NAMES.mark}, pod.owners
         if step.mark:
             labels[NAMES.mark] = "true"
-        elif was := step.pod.mark and step.pod.mark.isolation:
+        if (was := pod.mark and pod.mark.isolation) and not (step.mark and step.mark.isolation):
             labels[TEMPLATE_HASH] = was.template_hash
             owners = (OwnerReference("apps/v1", "ReplicaSet", was.replica_set, was.replica_set_uid, True),)
         if step.adopter:

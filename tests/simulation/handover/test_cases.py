@@ -68,7 +68,10 @@ async def test_a_node_that_cannot_leave_its_pool_is_held_once_however_long_the_d
 
 @played(replicas=1, quota=1)
 async def test_a_lone_pod_that_keeps_its_replacement_out_of_the_quota_goes_after_30_seconds(site):
+    owners = []
+    site.store.on("Pod", lambda pod, _: pod and pod.terminating and owners.append(pod.controller.kind))
     assert 30 <= await drain(site) < 40
+    assert set(owners) == {"ReplicaSet"}  # so that its end wakes the ReplicaSet, which has backed off
     assert "Requests to Service web0 will fail" in site.said("HandoverNoReplacement")[0]
 
 
@@ -217,6 +220,63 @@ async def test_a_new_pod_beside_one_that_drains_keeps_its_node_serving(site):
     site.change(revision="2")
     await site.until(lambda: len(site.said("HandoverReleased")) == 4)
     assert site.said("HandoverInterrupted") == []
+
+
+async def fewest_ready(site, seconds):
+    counts = []
+    site.store.on("Pod", lambda *_: counts.append(sum(pod.working for pod in site.kubernetes.pods())))
+    await asyncio.sleep(seconds)
+    return min(counts)
+
+
+@played(kind="StatefulSet", services=("local",), notice=30, start_seconds=20)
+async def test_a_rollback_takes_no_second_pod_of_a_stateful_set(site):
+    site.change(revision="2")
+    await site.until(lambda: len(site.said("HandoverDraining")) == 2)
+    site.change(revision="1")
+    assert await fewest_ready(site, 200) == 2
+    assert site.controller.has_rolled_out()
+
+
+@played(kind="StatefulSet", services=("local",), notice=30, start_seconds=20)
+async def test_nor_does_a_rollout_during_an_eviction(site):
+    await site.kubernetes.evict("web-0")
+    await site.until(lambda: site.said("HandoverDraining"))
+    site.change(revision="2")
+    assert await fewest_ready(site, 300) == 2
+    assert site.controller.has_rolled_out()
+
+
+@played(kind="StatefulSet", replicas=2, services=("local",))
+async def test_a_pod_that_lingers_after_a_scale_down_is_no_replacement_to_wait_for(site):
+    site.judge.excuse()
+    with mock.patch.object(site.kubernetes, "_end", site.kubernetes.stop):
+        site.change(replicas=1)
+        await site.until(lambda: site.store.get("Pod", "web-1").terminating)
+    site.judge.excuse()
+    assert await drain(site) < 10
+
+
+@played(replicas=1, budget=("min_available", 1), services=("local",))
+async def test_a_pod_that_is_ready_again_is_drained_after_all(site):
+    (pod,) = site.kubernetes.pods()
+    site.kubernetes.start_seconds = 40
+    draining = site.spawn(drain(site))
+    await site.until(lambda: site.said("HandoverSurging"))
+    site.judge.excuse()
+    site.kubernetes.stop(pod)
+    await site.until(lambda: site.said("HandoverReleased"))
+    site.kubernetes.start(pod)
+    await draining
+    assert site.said("HandoverDraining") and site.judge.losses == 1
+
+
+@played(replicas=2, nodes=2, apart=True, max_surge=0, max_unavailable=1, services=("local",), notice=100)
+async def test_an_isolated_pod_that_is_in_the_way_goes_before_the_progress_deadline(site):
+    site.store.change("Deployment", "web", progress_deadline=60)
+    site.change(revision="2")
+    with mock.patch.object(site.judge, "_break"):
+        assert 50 < await site.until(lambda: site.said("HandoverTimedOut")) < 60
 
 
 @played(replicas=3, services=("local",), notice=20)
