@@ -59,17 +59,16 @@ class PodWriter:
         return await self._patch(replace(pod, version=""), {"annotations": {DELETION_COST: cost}})
 
     async def evict(self, pod: Pod) -> None:
-        grace = pod.mark.grace if pod.mark else None
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace},
+            "deleteOptions": _delete_options(pod, pod.mark.grace if pod.mark else None),
         }
         await self._api.send("POST", f"{_path(pod)}/eviction", "create pods/eviction", eviction)
 
-    async def delete(self, pod: Pod) -> Pod:
-        body = await self._api.send("DELETE", _path(pod), "delete pods", {"preconditions": {"uid": pod.uid}})
+    async def delete(self, pod: Pod, grace: int | None = None) -> Pod:
+        body = await self._api.send("DELETE", _path(pod), "delete pods", _delete_options(pod, grace))
         return slim_pod(decode_reply(_PODS, body, "delete pods"), self._mark)
 
     async def _patch(self, pod: Pod, change: dict[str, Any], spec: object = None, query: str = "") -> Pod:
@@ -81,6 +80,10 @@ class PodWriter:
 
 def _path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _delete_options(pod: Pod, grace: int | None) -> dict[str, Any]:
+    return {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace}
 
 
 def _own_value(text: str | None) -> str | None:

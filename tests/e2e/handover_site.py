@@ -61,8 +61,8 @@ class Site(AsyncExitStack):
         self.hook.default_health = "healthy"
         self.plane.start_scheduler()
         self.restart_manager()
-        kubelet = await self.enter_async_context(Kubelet(self.cluster, startup=0))
-        kubelet.may_be_ready = lambda pod: (
+        self.kubelet = await self.enter_async_context(Kubelet(self.cluster, startup=0))
+        self.kubelet.may_be_ready = lambda pod: (
             pod["metadata"]["namespace"] not in self.unready and version_of(pod) != "never"
         )
         self.callback(lambda: [controller.kill() for controller in self.started])

@@ -37,6 +37,22 @@ async def test_two_of_a_daemon_sets_three_hosts_are_drained_at_once(site):
     assert app.members() == {app.nodes[2]}
 
 
+async def test_a_sentinel_ends_gracefully_unless_its_node_is_dead(site):
+    app = await guarded_app(site, nodes=3)
+    live, dead = app.spare
+    site.kubelet.power_off(live)  # so that the deletion stays to be seen
+    site.kubelet.power_off(dead)
+    await site.cluster.set_ready(dead, "Unknown")
+    await drain(site, dead).succeeds()
+    await site.cluster.cordon(live)
+    assert (await site.ask(SENTINELS, (await app.sentinels())[live]["metadata"]["name"]))[0] == 429
+
+    async def grace_period():
+        return (await app.sentinels())[live]["metadata"].get("deletionGracePeriodSeconds")
+
+    await becomes(grace_period, 1)
+
+
 async def test_a_service_that_serves_nothing_on_a_node_does_not_hold_it(bare_site):
     site = bare_site
     await site.run(*HOLD_NODES)  # with a removal delay of five minutes

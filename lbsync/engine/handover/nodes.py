@@ -123,7 +123,10 @@ class NodeController:
                     sentinels.written(await self._api.write(step))
                     context.reporter.step("node", step, ())
                 if step.remove:
-                    await self._api.delete(step.pod)
+                    # A sentinel has no grace period, so that it never blocks the drain of a dead node. But a
+                    # kubelet without cgroupsPerQOS can crash if a pod vanishes just after a change.
+                    node = facts.nodes.get(step.pod.node)
+                    await self._api.delete(step.pod, grace=1 if node and node.ready else None)
         return min((step.again_at for step in steps), default=math.inf)
 
     def _held(self, pod: Pod, mark: Mark, facts: Facts) -> HeldNode:

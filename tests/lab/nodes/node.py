@@ -83,9 +83,9 @@ class Node(Machine):
         await self.load(*images)
         flags = f"--config={_file(json.dumps(_KUBELET))}", f"--node-ip={self.address}"
         named = ",".join(f"{key}={value}" for key, value in (labels or {}).items())
-        self.start(
-            "kubelet", binary("kubelet"), f"--kubeconfig={kubeconfig}", *flags, f"--node-labels={named}"
-        )
+        kubelet = binary("kubelet"), f"--kubeconfig={kubeconfig}", *flags, f"--node-labels={named}"
+        # As systemd does. Without cgroupsPerQOS, a forced deletion can crash it: Kubernetes issue 137993.
+        self.start("kubelet", "sh", "-c", 'while :; do "$@"; sleep 1; done', "sh", *kubelet)
         self.start("kube-proxy", binary("kube-proxy"), f"--kubeconfig={kubeconfig}", *_KUBE_PROXY)
         await self._until("iptables-save -t nat | grep -q 10.96.0.1/32")
 

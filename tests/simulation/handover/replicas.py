@@ -71,7 +71,7 @@ class Api:
         if (status := await self._kubernetes.evict(pod.name, pod.uid)) != 201:
             raise ApiError("not evicted", status)
 
-    async def delete(self, pod):
+    async def delete(self, pod, grace=None):
         await self._call()
         self._kubernetes.terminate(self._existing(pod))
         return self._existing(pod)

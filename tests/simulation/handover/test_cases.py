@@ -3,6 +3,7 @@
 import asyncio
 from unittest import mock
 
+from lbsync.core.handover.facts import is_going
 from lbsync.core.handover.mark import Phase
 from lbsync.kube.access import ApiError
 from tests.simulation.clock import run_on_virtual_time
@@ -222,9 +223,9 @@ async def test_a_new_pod_beside_one_that_drains_keeps_its_node_serving(site):
     assert site.said("HandoverInterrupted") == []
 
 
-async def fewest_ready(site, seconds):
-    counts = []
-    site.store.on("Pod", lambda *_: counts.append(sum(pod.working for pod in site.kubernetes.pods())))
+async def fewest_serving(site, seconds):
+    counts, pods = [], site.kubernetes.pods
+    site.store.on("Pod", lambda *_: counts.append(sum(pod.working and not is_going(pod) for pod in pods())))
     await asyncio.sleep(seconds)
     return min(counts)
 
@@ -234,7 +235,7 @@ async def test_a_rollback_takes_no_second_pod_of_a_stateful_set(site):
     site.change(revision="2")
     await site.until(lambda: len(site.said("HandoverDraining")) == 2)
     site.change(revision="1")
-    assert await fewest_ready(site, 200) == 2
+    assert await fewest_serving(site, 200) == 2
     assert site.controller.has_rolled_out()
 
 
@@ -243,7 +244,7 @@ async def test_nor_does_a_rollout_during_an_eviction(site):
     await site.kubernetes.evict("web-0")
     await site.until(lambda: site.said("HandoverDraining"))
     site.change(revision="2")
-    assert await fewest_ready(site, 300) == 2
+    assert await fewest_serving(site, 300) == 2
     assert site.controller.has_rolled_out()
 
 
