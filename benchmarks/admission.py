@@ -68,7 +68,7 @@ async def _app(site: Site, name: str, replicas: int) -> Object:
     """Returns a pod of a new Deployment, whose handovers outlast the run."""
     cluster, nodes = site.cluster, [shapes.node_name(n) for n in range(_PODS)]
     deployment = await cluster.create(objects.workload(name, replicas=replicas))
-    replica_set = objects.workload(name, "ReplicaSet", replicas=replicas)
+    replica_set = objects.workload(f"{name}-abc", "ReplicaSet", replicas=replicas)
     labels = {"app": name, "pod-template-hash": "abc"}
     replica_set["spec"]["selector"]["matchLabels"] = replica_set["spec"]["template"]["metadata"]["labels"] = (
         labels

@@ -122,8 +122,10 @@ class Workload(Struct, frozen=True, kw_only=True):
 
     def owns(self, pod: Pod) -> bool:
         """Its selector may match another workload's pods too, as a stable Deployment's does a canary's."""
-        names = self.name, f"{self.name}-{pod.labels.get(TEMPLATE_HASH)}"
-        return any(each.name in names for each in pod.owners) and self.selector.matches(pod.labels)
+        keys = self.key, ("ReplicaSet", f"{self.name}-{pod.labels.get(TEMPLATE_HASH)}")
+        return any((each.kind, each.name) in keys for each in pod.owners) and self.selector.matches(
+            pod.labels
+        )
 
     def wants(self, pod: Pod) -> bool:
         """Whether the pod is one of its `replicas`. A StatefulSet wants only certain names."""

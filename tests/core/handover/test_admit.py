@@ -14,13 +14,18 @@ APP = {"app": "web"}
 
 
 def owner(kind):
-    return OwnerReference("apps/v1", kind, "web", kind, True)
+    return OwnerReference("apps/v1", kind, "web-1" if kind == "ReplicaSet" else "web", kind, True)
 
 
 def workload(kind, **fields):
     template = Pod(namespace="shop", name="", labels=APP)
     return Workload(
-        kind=kind, name="web", uid=kind, selector=parse_selector("app=web"), template=template, **fields
+        kind=kind,
+        name=owner(kind).name,
+        uid=kind,
+        selector=parse_selector("app=web"),
+        template=template,
+        **fields,
     )
 
 
