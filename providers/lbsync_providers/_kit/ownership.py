@@ -103,7 +103,8 @@ def tagged_owner(tags: Mapping[str, str]) -> Owner | None:
 
 
 def belongs_to(owner: Owner, tags: Mapping[str, str]) -> bool:
-    """Raises Refused for tags in a format that this release does not know."""
+    """Raises Refused for tags in a format that this release does not know, unless they name another."""
+    if (found := tagged_owner(tags)) and found.identity != owner.identity:
+        return False
     require_known_format(tags, "a resource of this Service")
-    found = tagged_owner(tags)
-    return found is not None and found.identity == owner.identity
+    return found is not None

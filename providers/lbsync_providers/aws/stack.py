@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from lbsync.provider import Owner
+from lbsync.provider import Owner, ProviderError
 from lbsync_providers._kit.errors import ignoring
 from lbsync_providers._kit.ownership import belongs_to
 from lbsync_providers._kit.resources import Json
@@ -55,7 +55,10 @@ async def read_stack(api: Api, owner: Owner) -> Stack | None:
         return None
     if not belongs_to(owner, tags[arn]):
         raise name_taken("load balancer", name_of(owner))
-    groups = own_groups(owner, await describe_groups(api, arns), tags)
+    described = await describe_groups(api, arns)
+    if len(described) < len(arns) or tags.keys() < {arn, *arns}:  # AWS deletes no group that is in use
+        raise ProviderError(f"aws: a listener of {name_of(owner)} leads to a target group that is not shown")
+    groups = own_groups(owner, described, tags)
     for group in groups:
         await group.refresh(api)
     return Stack(balancer, tags[arn], listeners, groups)

@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
@@ -349,6 +350,31 @@ async def test_an_unknown_format_is_left_alone(aws, front, provider):
     for call in (provider.observe(WEB), provider.ensure(WEB), provider.delete(OWNER)):
         with pytest.raises(Refused, match="format=2"):
             await call
+    assert not front.writes
+
+
+async def test_a_clones_rule_in_an_unknown_format_is_passed_over(aws, provider, nodes):
+    await build(provider, spec(("TCP", 80, 30081), owner=replace(OWNER, cluster="clone")), nodes)
+    rules = aws.ec2.describe_security_group_rules()["SecurityGroupRules"]
+    tagged = [rule["SecurityGroupRuleId"] for rule in rules if rule.get("Tags")]
+    aws.ec2.create_tags(Resources=tagged, Tags=[{"Key": "lbsync.io/format", "Value": "2"}])
+    await build(provider, WEB, nodes)
+    assert len((await provider.observe(WEB)).targets) == len(nodes)
+
+
+@pytest.mark.parametrize("action", ["DescribeTargetGroups", "DescribeTags"])
+async def test_a_group_that_a_lagging_read_misses_is_no_empty_pool(aws, front, provider, nodes, action):
+    await build(provider, WEB, nodes)
+    (group,), serve = aws.groups(), getattr(front, f"_{action}")
+
+    def lagging(query, forward):
+        if group["TargetGroupArn"] in query.values():
+            raise Failure("TargetGroupNotFound")
+        return serve(query, forward)
+
+    front.calls.clear()
+    with patch.object(front, f"_{action}", lagging), pytest.raises(ProviderError, match="is not shown"):
+        await provider.ensure(WEB)
     assert not front.writes
 
 
