@@ -72,6 +72,8 @@ class Reply(msgspec.Struct, frozen=True):
 class JsonApi(ABC):
     """Sends each request under a permit and a token, and maps the failures that every API has."""
 
+    _source = "the credentials"
+
     def __init__(self, cloud: str, log_in: LogIn, verify: ssl.SSLContext | bool = True) -> None:
         self._cloud = cloud
         self._new_token = log_in
@@ -99,7 +101,7 @@ class JsonApi(ABC):
             if (now := monotonic()) >= self._renew_at:
                 token, lifetime = await self._new_token()
                 if not re.fullmatch("[!-~]+", token):
-                    raise ConfigError(f"{self._cloud}: the credentials must give a token and nothing else")
+                    raise ConfigError(f"{self._cloud}: {self._source} must give a token and nothing else")
                 self._token, self._renew_at = token, now + 0.8 * lifetime
             return self._token
 

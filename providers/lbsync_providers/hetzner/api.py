@@ -27,9 +27,13 @@ _NEEDS_A_PERSON = frozenset({
 class Api(JsonApi):
     def __init__(self, options: Options) -> None:
         super().__init__("hetzner", self._log_in)
-        usual = os.environ.get("HCLOUD_ENDPOINT", "").strip() or "https://api.hetzner.cloud/v1"
-        self.endpoint = options.parsed("endpoint", base_url, usual)
+        endpoint = options.text("endpoint", os.environ.get("HCLOUD_ENDPOINT", "").strip())
+        try:
+            self.endpoint = base_url(endpoint or "https://api.hetzner.cloud/v1")
+        except ValueError as error:
+            raise options.invalid("endpoint or HCLOUD_ENDPOINT", str(error)) from None
         self._token_file = options.text("token-file")
+        self._source = f"token-file {self._token_file}" if self._token_file else "HCLOUD_TOKEN"
 
     async def get(self, path: str, key: str, shape: type[T]) -> T | None:
         with ignoring("not_found"):
@@ -77,8 +81,7 @@ class Api(JsonApi):
     def _error(self, what: str, failure: Failure) -> ProviderError:
         message = f"hetzner: {what}: {one_line(failure.describe())} ({one_line(failure.code, 60)})"
         if failure.code in ("unauthorized", "forbidden", "token_readonly"):
-            source = f"token-file {self._token_file}" if self._token_file else "HCLOUD_TOKEN"
-            return ConfigError(f"{message}; put a Read & Write API token in {source}")
+            return ConfigError(f"{message}; put a Read & Write API token in {self._source}")
         if failure.code in ("locked", "conflict"):
             return Busy(message, retry_after=2)
         return (ApiRefusal if failure.code in _NEEDS_A_PERSON else ApiError)(message, failure.code)

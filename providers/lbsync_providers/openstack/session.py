@@ -101,6 +101,8 @@ class Session(JsonApi):
 
     def _explain(self, reply: Reply) -> ProviderError | None:
         status, what = reply.status, f"openstack: {reply.asked}"
+        if status == 401:  # Keystone's middleware answers, in a format of its own
+            return ProviderError(f"{what}: the service refuses a token that Keystone has just issued")
         neutron = reply.failure("NeutronError", _NeutronError)
         if (why := neutron.message if neutron else reply.failure("faultstring", str)) is None:
             return None

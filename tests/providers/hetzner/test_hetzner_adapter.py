@@ -142,7 +142,7 @@ class TestSetUp:
         [
             ("", "set HCLOUD_TOKEN or --provider-option token-file"),
             (f"{TOKEN}x", "put a Read & Write API token in HCLOUD_TOKEN"),
-            (f"{TOKEN}\nmore", "a token and nothing else"),
+            (f"{TOKEN}\nmore", "HCLOUD_TOKEN must give a token and nothing else"),
         ],
     )
     async def test_a_bad_token_is_never_quoted(self, connect, monkeypatch, token, message):
@@ -150,6 +150,11 @@ class TestSetUp:
         with pytest.raises(ConfigError, match=message) as caught:
             await connect({})
         assert TOKEN not in str(caught.value)
+
+    async def test_a_wrong_endpoint_variable_is_named(self, connect, monkeypatch):
+        monkeypatch.setenv("HCLOUD_ENDPOINT", "api.example")
+        with pytest.raises(ConfigError, match=r"HCLOUD_ENDPOINT: .*must look like"):
+            await connect({})
 
     async def test_the_token_file_wins_and_may_be_rotated(self, connect, fake, tmp_path):
         fake.token, file = "first", tmp_path / "token"

@@ -173,6 +173,13 @@ async def test_an_old_octavia_and_a_missing_role_are_fatal(connect, wire):
     assert "needs the role member" in await refusal(connect, {})
 
 
+async def test_a_token_that_octavia_refuses_is_named_as_the_cause(provider, wire):
+    refused = httpx.Response(401, json={"error": {"code": 401, "title": "Unauthorized"}})
+    wire.instead = lambda request: "lbaas" in request.url.path and refused
+    with pytest.raises(ProviderError, match="refuses a token that Keystone has just issued"):
+        await provider.observe(service_spec())
+
+
 @pytest.mark.parametrize("attach", [None, SUBNET])
 async def test_a_bad_reply_is_never_absence(provider, wire, attach):
     for status in (200, 302, 401, 404, 500):
