@@ -98,7 +98,7 @@ class ServiceSummary(Struct, frozen=True):
     def member_nodes(self) -> list[str] | None:
         if (ids := self.decision.members.ids) is None:
             return None
-        return sorted({each.node for target in ids for each in self.decision.nodes.sharing(target)})
+        return sorted(self.decision.nodes.names_behind(*ids))
 
     def members(self) -> list[Member]:
         """Only the provider tells this much."""
@@ -128,7 +128,7 @@ class ServiceSummary(Struct, frozen=True):
         found: dict[str, Health] = {}
         for target in members.ids or () if members.health.reported else ():
             if health := members.health.of(target):
-                found |= dict.fromkeys([each.node for each in nodes.sharing(target)] or [target], health)
+                found |= dict.fromkeys(nodes.names_behind(target) or [target], health)
         return dict(sorted((found | dict.fromkeys(self.failing, Health.UNHEALTHY)).items()))
 
     def warnings(self) -> list[str]:
@@ -172,8 +172,7 @@ def summary_of_plan(
     if not (decision and plan.observed and plan.observed.balancer):
         return ServiceSummary(service, decision or decide(cluster, service.key), plan)
     nodes, targets = cluster.nodes, plan.targets
-    unwell = decision.failing_members() if decision.has_working_endpoint() else ()
-    failing = {each.node for target in unwell for each in nodes.sharing(target)}
+    failing = nodes.names_behind(*decision.failing_members()) if decision.has_working_endpoint() else ()
     pool = pool_status(plan.observed, nodes, targets.health_count, failing, targets.held, time.time())
     return ServiceSummary(service, decision, plan, pool)
 

@@ -41,8 +41,7 @@ def node_set(nodes: NodeTargets, families: tuple[Family, ...], members: TargetSe
     all_but = len(every) < 2 * len(members)
     if (len(every) - len(members) if all_but else len(members)) > MOST_NAMES * len(families):
         return None
-    listed = TargetSet(every) - members if all_but else members
-    names = {each.node for target in listed for each in nodes.sharing(target)}
+    names = nodes.names_behind(*(TargetSet(every) - members if all_but else members))
     if all_but and len(families) > 1:  # a member of one family is a member
         names = {n for n in names if not any((t := nodes.target(n, f)) and t.id in members for f in families)}
     return NodeSet(names=tuple(sorted(names)), all_but=all_but)

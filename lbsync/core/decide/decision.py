@@ -115,9 +115,8 @@ class Decision:
         if self._within_limit is not None:
             return sorted(self._within_limit)
         if self._narrow:
-            return sorted(
-                name for name in self.nodes.names_behind(*self.targets) if self.verdict(name).eligible
-            )
+            names = self.nodes.names_behind(*self.targets)
+            return sorted(name for name in names if self.verdict(name).eligible)
         first, *others = self._families
         usual = first.base.sorted_backends
         doubtful = first.base.members_only.union(

@@ -44,9 +44,7 @@ def would_empty(targets: Ids, situation: Situation) -> Iterable[str]:
     if difference.any_survives or difference.wanted or allowed:
         return ()
     if difference.decision.awaits_hosts:  # nothing serves anyway, so a drain must not wait
-        return [
-            target for target in targets if difference.decision.reason(target) is Reason.NO_LOCAL_ENDPOINTS
-        ]
+        return [each for each in targets if difference.decision.reason(each) is Reason.NO_LOCAL_ENDPOINTS]
     return targets
 
 

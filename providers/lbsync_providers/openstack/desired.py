@@ -122,9 +122,8 @@ class Desired:
 
     def tags(self, present: Sequence[str]) -> list[str]:
         """Deletion gets no annotations, so `keep-floatingip` is kept as a tag."""
-        own = [KEEP_FLOATING_IP] * self.keep_floating_ip + (
-            [] if self.internal else as_tags(CLOSE_IF_INTERNAL)
-        )
+        mark = [] if self.internal else as_tags(CLOSE_IF_INTERNAL)
+        own = [KEEP_FLOATING_IP] * self.keep_floating_ip + mark
         return sorted({*present} - {KEEP_FLOATING_IP} | {*own})
 
     def monitor_port(self, port: Listener) -> int | None:

@@ -60,21 +60,17 @@ class Owned:
         self, spec: BalancerSpec, balancer: LoadBalancer, refusal: Refused
     ) -> Refused:
         """A refusal holds up every setting but these."""
-        internal, marked = (
-            unless_refused(lambda: asks_internal(spec)),
-            holds(balancer.labels, CLOSE_IF_INTERNAL),
-        )
+        internal = unless_refused(lambda: asks_internal(spec))
+        marked = holds(balancer.labels, CLOSE_IF_INTERNAL)
         exposed = await self._floating.on(balancer) if internal else None
         if exposed and marked:
             await self._floating.disconnect(exposed, keep=True)
-        ranges = (
-            None if balancer.is_ovn else unless_refused(lambda: allowed_cidrs(spec, self._options.family))
-        )
+        family = self._options.family
+        ranges = None if balancer.is_ovn else unless_refused(lambda: allowed_cidrs(spec, family))
+        listeners = await self._octavia.children(balancer, "listeners", list[Listener]) if ranges else ()
         changes = [
             Change("PUT", f"listeners/{listener.id}", {"listener": {"allowed_cidrs": ranges}})
-            for listener in (
-                await self._octavia.children(balancer, "listeners", list[Listener]) if ranges else ()
-            )
+            for listener in listeners
             if listener.made_by_lbsync and sorted(listener.allowed_cidrs or ()) != ranges
         ]
         if not (internal or marked):

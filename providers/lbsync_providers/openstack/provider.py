@@ -149,10 +149,8 @@ class OpenStackProvider(Provider):
     ) -> None:
         if not backends:
             raise Busy("openstack: the load balancer has no pools yet", retry_after=5)
-        usual = self._options.defaults.get("member-subnet-id", "")
-        subnet_id = (
-            unless_refused(lambda: self._options.member_subnet(spec)) or usual
-        )  # so as to stay in step
+        asked = unless_refused(lambda: self._options.member_subnet(spec))  # the members must stay in step
+        subnet_id = asked or self._options.defaults.get("member-subnet-id", "")
         ids = {target.id for target in add}
         for backend in backends:
             if backend.node_port is None:  # as a rejection, this holds up no removal
