@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lbsync.core.handover.facts import Facts, Held, is_deleted, is_going
+from lbsync.core.handover.gates import drainer_asked_again
 from lbsync.core.handover.mark import Cause, Mark, Phase, new_mark
 from lbsync.core.handover.model import Pod
 from lbsync.core.handover.replacement import best_replacement, is_starting
@@ -125,15 +126,16 @@ def pods_ahead(held: Held) -> list[str]:
 
 def asked_again(mark: Mark, cause: Cause, now: float) -> Mark:
     """Most retries leave the mark as it is. Once its controller deletes a pod, no budget applies to it."""
-    if cause is Cause.DELETION:
-        return replace(mark, cause=cause)
-    due = mark.cause is cause and mark.phase is Phase.WAIT and now >= mark.asked + NOTE_REQUEST_EVERY
+    if cause is not mark.cause:
+        return replace(mark, cause=Cause.DELETION, drainer=True)
+    due = cause is Cause.EVICTION and mark.phase is Phase.WAIT and now >= mark.asked + NOTE_REQUEST_EVERY
     return replace(mark, asked=now) if due else mark
 
 
-def release(mark: Mark, now: float) -> Exemption | None:
+def release(mark: Mark, cause: Cause, now: float) -> Exemption | None:
     """Why a pod that has this mark may go. None if it is still held."""
-    if mark.phase is Phase.FINISH:
+    drainer_first = cause is Cause.DELETION and mark.gate == drainer_asked_again.__name__
+    if mark.phase is Phase.FINISH and not drainer_first:
         return Exemption("its handover is over")
     if now >= mark.deadline + LEADER_FIRST:
         return Exemption("its handover has timed out", Effect.LOSSY)

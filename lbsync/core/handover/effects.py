@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from lbsync.core.cluster.state import ClusterState
-from lbsync.core.handover.facts import is_going, leaves
-from lbsync.core.handover.mark import Phase
+from lbsync.core.handover.facts import is_deleted, is_going, leaves
 from lbsync.core.handover.model import Pod
 
 
@@ -35,6 +34,7 @@ def evicted_nodes(
 
     Not while one of `pods` waits for its turn there: departing would take it out of service past its budget.
     """
-    waiting = {pod.node for pod in pods if pod.mark and pod.mark.phase is Phase.WAIT and pod.alive}
-    names = {pod.node for pod in sentinels if pod.mark}.union(drained) - waiting
+    waiting = {pod.node for pod in pods if pod.mark and pod.alive and not (is_going(pod) or is_deleted(pod))}
+    asked = {pod.node: bool(pod.mark) and pod.node not in waiting for pod in sentinels}
+    names = (name for name in {*asked, *drained} if asked.get(name, True))
     return {name for name in names if leaves(cluster.nodes.by_name.get(name), cluster.rules)}

@@ -111,7 +111,7 @@ class Held(Struct, frozen=True, dict=True):
             each
             for each in listed
             if each.working and each.pod != self.pod.name and self.facts.stays(each.pod)
-            if service.shares_a_port(self.pod.name, each.pod)
+            if node is not None or self._has_its_ports(service, each.pod)  # a node's check knows no ports
         )
 
     def comes_after(self, other: Pod) -> bool:
@@ -121,3 +121,8 @@ class Held(Struct, frozen=True, dict=True):
 
     def other_pods(self) -> Iterator[Pod]:
         return (each for each in self.facts.pods.values() if each.name != self.pod.name)
+
+    def _has_its_ports(self, service: ServiceView, other: str) -> bool:
+        """A rollout may drop a port on purpose."""
+        own, others = service.ports.get(self.pod.name), service.ports.get(other)
+        return not own or others is None or (all if self.evicted else any)(port in others for port in own)

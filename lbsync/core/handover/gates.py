@@ -16,7 +16,13 @@ from lbsync.core.handover.mark import Phase
 from lbsync.core.handover.replacement import best_replacement, is_starting, lacks_pods
 from lbsync.core.handover.services import ServiceView
 from lbsync.core.handover.serving import another_serves, reading, working_since
-from lbsync.core.handover.timing import FAILING_PROVIDER, NEXT_RETRY, SLOW_PROVIDER, STUCK_AFTER
+from lbsync.core.handover.timing import (
+    FAILING_PROVIDER,
+    NEXT_RETRY,
+    SLOW_PROVIDER,
+    SLOWEST_START,
+    STUCK_AFTER,
+)
 from lbsync.core.handover.workloads import policy_for
 from lbsync.util.durations import format_duration
 from lbsync.util.phrases import join_first
@@ -157,7 +163,7 @@ def open_connections_ended(held: Held) -> Wait | None:
 
 def drainer_asked_again(held: Held) -> Wait | None:
     """kubectl retries by name. If lbsync evicted a StatefulSet's pod first, kubectl would evict the next."""
-    if not (held.evicted and policy_for(held).reuses_names):
+    if not ((held.evicted or held.mark.drainer) and policy_for(held).reuses_names):
         return None
     return Wait("the next request", f"pod/{held.pod.name}", held.mark.phase_at + NEXT_RETRY)
 
@@ -208,7 +214,8 @@ def _exiting_beside(held: Held, service: ServiceView) -> Iterator[tuple[str, flo
     for pod in held.other_pods():
         # One that goes unheld can come at any time. If it was starting, it may yet turn ready.
         unheld = pod.terminating and not (pod.finished or is_going(pod))
-        if unheld and pod.node == held.pod.node and service.selects(pod):
+        may_serve = pod.ready_since is not None or pod.created >= mark.since - SLOWEST_START
+        if unheld and may_serve and pod.node == held.pod.node and service.selects(pod):
             yield pod.name, max(pod.created, mark.phase_at)
     for other in () if mark.show else service.by_node[held.pod.node]:
         known = held.facts.pods.get(other.pod)

@@ -50,6 +50,8 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of the pod's controller, when that asked for the deletion."""
     grace: int | None = None
     """The grace period that an eviction asked for, which lbsync's own eviction repeats."""
+    drainer: bool = False
+    """Beside its controller, a drainer has asked for it too."""
     cordoned: bool = False
     """The node has been seen leaving, so an uncordon calls the handover off."""
     phase_at: float = 0.0

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lbsync.core.handover.admit import Exemption
 from lbsync.core.handover.facts import Facts
-from lbsync.core.handover.gates import Wait
+from lbsync.core.handover.gates import Wait, budget_allows
 from lbsync.core.handover.mark import Mark, Phase
 from lbsync.core.handover.model import Pod
 from lbsync.core.handover.reasons import HandoverReason
@@ -29,6 +29,7 @@ class HeldNode(Struct, frozen=True):
     """The longest from its removal until it gets no new connections."""
     only_host_of: Sequence[str] = ()
     """The Local Services with no pod elsewhere, and no handover here. Waiting would not help them."""
+    blocked_by: str = ""
 
     @property
     def name(self) -> str:
@@ -52,6 +53,12 @@ def sentinel_exemption(sentinel: Pod, facts: Facts) -> Exemption | None:
     if not facts.is_leaving(sentinel.node):
         return Exemption("its node is neither cordoned nor departing")
     return None if facts.nodes[sentinel.node].ready else Exemption("its node is not Ready")
+
+
+def blocking_pod(node: str, marked: Iterable[Pod]) -> str:
+    """The pod that a budget keeps there. Until it may go, the node must not depart, nor its hold run out."""
+    here = (pod for pod in marked if pod.node == node and pod.alive)
+    return next((pod.key for pod in here if pod.mark and pod.mark.gate == budget_allows.__name__), "")
 
 
 def other_evictions_arrived(held: HeldNode) -> Wait | None:
@@ -108,6 +115,8 @@ def sentinel_step(held: HeldNode) -> Step:
         return called_off(held.sentinel, f"node {held.name} is neither cordoned nor departing")
     if held.mark.phase is Phase.FINISH:
         return Step(pod=held.sentinel, mark=held.sentinel.mark, remove=True)
+    if held.blocked_by and now >= held.mark.since + STUCK_AFTER:
+        return called_off(held.sentinel, f"a PodDisruptionBudget keeps pod {held.blocked_by} on its node")
     if exempt := sentinel_exemption(held.sentinel, held.facts):
         step = finished(step, now, HandoverReason.RELEASED, f"It may go, because {exempt.why}.")
     elif now >= held.mark.deadline:

@@ -12,7 +12,7 @@ from lbsync.core.handover.gates import GATES, Action, Wait, budget_allows, pools
 from lbsync.core.handover.mark import Cause, Isolation, Mark, Phase, new_mark
 from lbsync.core.handover.model import SAFE_TO_EVICT, TEMPLATE_HASH, OwnerReference, Pod
 from lbsync.core.handover.reasons import HandoverReason
-from lbsync.core.handover.replacement import lacks_room
+from lbsync.core.handover.replacement import no_room_since
 from lbsync.core.handover.services import ServiceView
 from lbsync.core.handover.serving import another_serves, reading
 from lbsync.core.handover.steps import Step, called_off, finished, timed_out, waiting
@@ -69,8 +69,9 @@ def _observed(held: Held) -> Mark:
         replica_set = facts.workloads.get(("ReplicaSet", mark.isolation.replica_set))
         if replica_set is None or replica_set.replicas == 0:  # it would have deleted the pod by now
             mark = replace(mark, cause=Cause.DELETION)
-        if not held.evicted and lacks_room(held):  # then it does delay the rollout's progress
-            mark = replace(mark, deadline=min(mark.deadline, mark.since + policy_for(held).longest_hold()))
+        if mark.generation:  # isolated, it delays a rollout's progress only while a new pod lacks room
+            no_progress_at = no_room_since(held) + policy_for(held).longest_hold()
+            mark = replace(mark, deadline=min(mark.since + facts.timing.timeout, no_progress_at))
     if mark.phase is not Phase.DRAIN:
         return mark
     readings = [reading(held, each) for each in pools_to_leave(held)]
@@ -89,7 +90,7 @@ def _why_called_off(held: Held) -> str:
         return ""  # no ReplicaSet would keep it
     if mark.phase is Phase.FINISH and facts.now >= max(mark.deadline, mark.phase_at + SILENT_DRAINER):
         return "the API server does not let it go"
-    if mark.phase is not Phase.WAIT:
+    if mark.drains:
         return ""
     if not held.evicted:
         wanted = policy_for(held).still_deletes() and not pods_ahead(held)
@@ -166,7 +167,7 @@ def _start_drain(step: Step, held: Held) -> Step:
     pod, now = held.pod, held.facts.now
     moving = [each for each in held.services if another_serves(held, each)]
     if bare := [each for each in held.services if each.name not in {other.name for other in moving}]:
-        why = "the one that was started cannot run beside it" if held.mark.isolation else ""
+        why = "the one that was started does not serve" if held.mark.isolation else ""
         why = why or policy_for(held).why_no_second_copy()
         message = f"No replacement can start first, because {why}. Requests to {_names(bare)} will fail."
         if not moving:

@@ -57,12 +57,12 @@ def lacks_pods(held: Held, workload: Workload) -> bool:
     return kept - workload.misplaced < workload.replicas and not workload.deleting
 
 
-def lacks_room(held: Held) -> bool:
-    """A new pod of its workload is unschedulable or refused, perhaps because this one is still there."""
+def no_room_since(held: Held) -> float:
+    """When a new pod of its workload was unschedulable or refused, perhaps since this one is still there."""
     workload = held.workload
     below = (each for each in held.facts.workloads.values() if held.facts.owner(each.controller) is workload)
-    siblings = policy_for(held).siblings()
-    return any(pod.state == "Unschedulable" for pod in siblings) or any(each.refusal for each in below)
+    times = [pod.created for pod in policy_for(held).siblings() if pod.state == "Unschedulable"]
+    return max(held.mark.since, 0 if any(each.refusal for each in below) else min(times, default=math.inf))
 
 
 def _ready(held: Held, service: ServiceView) -> Iterator[Replacement]:

@@ -61,10 +61,6 @@ class ServiceView(Struct, frozen=True, kw_only=True, dict=True):
             found.setdefault(endpoint.node, []).append(endpoint)
         return found
 
-    def shares_a_port(self, pod: str, other: str) -> bool:
-        own, others = self.ports.get(pod), self.ports.get(other)
-        return not own or others is None or any(port in others for port in own)
-
     def selects(self, pod: Pod) -> bool:
         return bool(self.service.selector) and self.service.selector.items() <= pod.labels.items()
 

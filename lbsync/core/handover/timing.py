@@ -38,5 +38,7 @@ RETRY_SENTINEL = 60.0
 """A node that rejects its sentinel would otherwise get one after another."""
 IDLE_NAMESPACE = 30.0
 """How long the leader goes on watching a namespace after a handover, since a rollout asks again soon."""
+MISSING_RIGHT = 20.0
+"""An API server that starts refuses everyone for a moment. After this long, a right is missing."""
 WEBHOOK_MISSING = 2.0
 """One write to a slice can miss the webhook, as when a replica stops. For this long, it is not there."""

@@ -12,7 +12,7 @@ from lbsync.core.handover.admit import NO_SERVICE, Effect, Exemption
 from lbsync.core.handover.facts import Facts, Held
 from lbsync.core.handover.mark import Cause, new_mark
 from lbsync.core.handover.model import Pod, Workload
-from lbsync.core.handover.nodes import sentinel_exemption
+from lbsync.core.handover.nodes import blocking_pod, sentinel_exemption
 from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.handover.steps import Step
 from lbsync.engine.handover.context import Context
@@ -106,7 +106,7 @@ class Admission:
         now = self._context.clock()
         if (noted := admit.asked_again(pod.mark, request.cause, now)) != pod.mark and not request.dry_run:
             self._context.marked.pods.written(await self._api.write(Step(pod=pod, mark=noted)))
-        return admit.release(pod.mark, now) or pod.mark.waiting_for
+        return admit.release(pod.mark, request.cause, now) or pod.mark.waiting_for
 
     async def _first(self, request: Request, pod: Pod) -> Answer:
         held = admit.request(pod, request.cause, await self._facts(pod, request.cause))
@@ -130,6 +130,8 @@ class Admission:
             return await self._hold(request, held)
 
     async def _first_for_sentinel(self, request: Request, pod: Pod) -> Answer:
+        if blocked_by := blocking_pod(pod.node, self._context.marked.pods):
+            return f"a PodDisruptionBudget to let pod {blocked_by} go"
         facts = self._context.facts()
         if not facts.is_leaving(pod.node):  # the cordon may be only milliseconds old
             found = await self._api.find(NODES, fieldSelector=f"metadata.name={pod.node}")

@@ -13,6 +13,7 @@ from lbsync.core.handover.mark import Mark
 from lbsync.core.handover.model import Pod
 from lbsync.core.handover.nodes import (
     HeldNode,
+    blocking_pod,
     drained_nodes,
     is_only_host,
     may_serve_on,
@@ -48,7 +49,7 @@ class NodeController:
         self._scheduler.touch(_HOLD)
 
     def pools_changed(self) -> None:
-        """Or Services, or their endpoints."""
+        """Or Services, their endpoints, or held pods."""
         if self._holding:
             self._scheduler.touch(_HOLD)
 
@@ -141,7 +142,8 @@ class NodeController:
             s.key for s in served if s.key in pools and not moving and is_only_host(node, s, slices(s.key))
         ]
         waited_for = {key: pool for key, pool in pools.items() if key not in lost}
-        return observed(HeldNode(pod, mark, facts, waited_for, context.pools.times.stop, lost))
+        blocked_by = blocking_pod(node, context.marked.pods)
+        return observed(HeldNode(pod, mark, facts, waited_for, context.pools.times.stop, lost, blocked_by))
 
     async def _record(self, facts: Facts) -> None:
         """Comes before any sentinel goes, since its mark goes with it."""

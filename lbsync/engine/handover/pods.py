@@ -1,6 +1,7 @@
 """The leader's part in a pod's handover: for each namespace, gather the facts, plan, and write the steps."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from lbsync.core.handover.model import Pod
 from lbsync.core.handover.planner import plan_handovers
 from lbsync.core.handover.reasons import HandoverReason
 from lbsync.core.handover.steps import Step, finished
-from lbsync.core.handover.timing import IDLE_NAMESPACE, NEXT_RETRY
+from lbsync.core.handover.timing import IDLE_NAMESPACE, MISSING_RIGHT, NEXT_RETRY
 from lbsync.engine.handover.context import Context
 from lbsync.engine.handover.interfaces import Pods
 from lbsync.engine.handover.namespace import Namespace
@@ -36,6 +37,7 @@ class _Open:
     namespace: Namespace
     slices: Slices
     busy_at: float
+    refused_at: float = math.inf
 
 
 class PodController:
@@ -110,8 +112,12 @@ class PodController:
             self._close(name)
             self._scheduler.forget(name)
             return Outcome.done()
-        if problem := context.problem(name) or here.namespace.problem:
-            if "missing permission" in problem:
+        problem = context.problem(name) or here.namespace.problem
+        here.refused_at = (
+            min(here.refused_at, context.clock()) if "missing permission" in problem else math.inf
+        )
+        if problem:
+            if context.clock() >= here.refused_at + MISSING_RIGHT:
                 await self._let_go(name, problem)
             return Outcome.blocked(self._loop.time() + 1)
         facts = await here.namespace.facts()

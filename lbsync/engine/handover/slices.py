@@ -62,5 +62,5 @@ class Slices:
     def _note_failure(self, uids: set[str], error: ApiError) -> None:
         now = self._context.clock()
         for uid in uids:
-            if error.status == 403 or now >= self._failing_since.setdefault(uid, now) + WEBHOOK_MISSING:
+            if now >= self._failing_since.setdefault(uid, now) + WEBHOOK_MISSING:
                 self._namespace.not_shown[uid] = str(error)

@@ -59,7 +59,7 @@ class Steering:
         pods = [*marked.pods, *(pod for pod, _ in self._ended.values())]
         asked = [(pod, pod.mark.since + OTHER_EVICTIONS) for pod in marked.sentinels if pod.mark]
         early = {pod.node for pod, at in asked if now < at}
-        departing = evicted_nodes(cluster, [pod for pod, _ in asked], marked.drained, pods) - early
+        departing = evicted_nodes(cluster, marked.sentinels, marked.drained, pods) - early
         self._context.pools.keep_out(nodes_out(cluster, pods), departing)
         self._idle = not (pods or asked or marked.drained)
         return min((at for _, at in (*asked, *self._ended.values()) if now < at), default=math.inf)

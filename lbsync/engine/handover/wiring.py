@@ -117,6 +117,7 @@ class Handover:
     def _pod_changed(self, pod: Pod) -> None:
         self._pods.touch(pod.namespace)
         self._steering.pod_changed(pod)
+        self._sentinels.pools_changed()
 
     def _nodes_changed(self) -> None:
         self._pods.touch_all()

@@ -69,11 +69,16 @@ def test_a_scale_to_zero_is_held_for_a_canary_that_its_selector_matches_too():
     assert "scaled to zero" in exemption(deletion([pod("a"), pod("b")], *deployment(0, 0))).why
 
 
-@pytest.mark.parametrize(("ports", "takes_over"), [(("ssh",), False), ((), False), (("http",), True)])
-def test_a_pod_that_serves_only_another_port_takes_nothing_over(ports, takes_over):
+@pytest.mark.parametrize(
+    ("ports", "takes_over_from"),
+    [(("ssh",), []), ((), []), (("http",), [Cause.DELETION]), (("admin", "http", "ssh"), list(Cause))],
+)
+def test_a_pod_takes_over_only_with_the_same_ports_but_a_rollout_may_drop_one(ports, takes_over_from):
     held = deletion([pod("a"), pod("b")])
-    service = replace(held.services[0], ports={"a": ("http", "metrics"), "b": ports})
-    assert any(held.others(service)) == takes_over
+    service = replace(held.services[0], ports={"a": ("http", "admin"), "b": ports})
+    found = [cause for cause in Cause if any(request(held.pod, cause, held.facts).others(service))]
+    assert found == takes_over_from
+    assert any(held.others(service, "b"))  # its node passes the check all the same
 
 
 def test_a_daemon_sets_pod_that_has_ended_but_has_a_finalizer_delays_no_other():

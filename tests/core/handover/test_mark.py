@@ -52,8 +52,8 @@ def test_a_mark_counts_only_for_its_own_pod_and_within_the_time_out():
     forged = new_mark("u", Cause.EVICTION, now=1e12, timeout=1e12)
     assert read_mark(forged.encode(), "another") is None
     mark = forged.clamped(first_seen=100, timeout=600)
-    assert release(mark, 700) is None
-    assert release(mark, 702).why == "its handover has timed out"
+    assert release(mark, Cause.EVICTION, 700) is None
+    assert release(mark, Cause.EVICTION, 702).why == "its handover has timed out"
 
 
 def test_a_drainer_that_never_pauses_costs_one_write_in_thirty_seconds():

@@ -125,7 +125,8 @@ class Deployment(Controller):
 
         def order(pod):
             cheap = bool(pod.mark and pod.mark.cause is Cause.DELETION)
-            return bool(pod.node), pod.working, not cheap, hash(int(pod.uid[1:]) * 0.37)
+            ready_for = int(self.store.now - (pod.ready_since or 0)).bit_length()
+            return bool(pod.node), pod.working, not cheap, ready_for, hash(int(pod.uid[1:]) * 0.37)
 
         surplus = sorted(pods, key=order)[: max(0, len(pods) - replica_set.replicas)]
         return await self.delete(surplus) and not refusal

@@ -6,6 +6,7 @@ from unittest import mock
 from lbsync.core.handover.facts import is_going
 from lbsync.core.handover.mark import Phase
 from lbsync.kube.access import ApiError
+from tests.lab.objects import EXCLUDE
 from tests.simulation.clock import run_on_virtual_time
 from tests.simulation.handover import drainers
 from tests.simulation.handover.controllers import APP, workload
@@ -278,6 +279,115 @@ async def test_an_isolated_pod_that_is_in_the_way_goes_before_the_progress_deadl
     site.change(revision="2")
     with mock.patch.object(site.judge, "_break"):
         assert 50 < await site.until(lambda: site.said("HandoverTimedOut")) < 60
+
+
+@played(replicas=2, nodes=4, services=("local",), notice=100, timeout=600)
+async def test_a_moment_without_room_does_not_shorten_a_hold(site):
+    site.store.change("Deployment", "web", progress_deadline=60)
+    site.change(revision="2")
+    await site.until(lambda: any(pod.labels["revision"] == "2" for pod in site.kubernetes.pods()))
+    for node in "abcd":
+        site.store.change("Node", node, cordoned=True)
+    await site.until(lambda: site.said("HandoverDraining"))
+    assert any(pod.state == "Unschedulable" for pod in site.kubernetes.pods())
+    for node in "abcd":
+        drainers.uncordon(site.store, node)
+    await site.until(site.controller.has_rolled_out)
+    assert site.said("HandoverTimedOut") == []
+
+
+@played(replicas=1, budget=("min_available", 1), services=("local",))
+async def test_a_surged_pod_that_gets_no_traffic_opens_no_budget(site):
+    (pod,) = site.kubernetes.pods()
+    await asyncio.sleep(600)  # of two pods of about the same age, a ReplicaSet deletes either
+    for node in set("abcd") - {pod.node}:
+        site.store.change("Node", node, labels={EXCLUDE: "true"})
+    draining = site.spawn(drain(site))
+    await asyncio.sleep(3 * site.timeout)
+    assert site.said("HandoverSurging") and not draining.done()
+    assert site.store.get("Pod", pod.name).working
+
+
+BUDGETED = {"kind": "StatefulSet", "nodes": 5, "apart": True, "budget": ("max_unavailable", 1)}
+
+
+async def blocked_drain(site):
+    """Returns the pod that has used up the budget, the pod that is to go, and the drain."""
+    sick, pod, _ = site.kubernetes.pods()
+    site.judge.excuse()
+    site.kubernetes.stop(sick)
+    await asyncio.sleep(40)
+    draining = site.spawn(drainers.drain(site.kubernetes, pod.node, "kubectl"))
+    await asyncio.sleep(20)
+    return sick, pod, draining
+
+
+@played(**BUDGETED, hold_nodes=True, stop=20)
+async def test_waiting_for_a_budget_does_not_use_up_a_nodes_hold(site):
+    sick, pod, draining = await blocked_drain(site)
+    await asyncio.sleep(2.5 * site.timeout)
+    assert site.store.get("Pod", f"sentinel-{pod.node}")
+    site.kubernetes.start(sick)
+    await draining
+    site.judge.node_drained(pod.node)
+    assert site.said("HandoverTimedOut") == []
+
+
+@played(**BUDGETED, hold_nodes=True)
+async def test_a_drain_that_is_given_up_takes_no_traffic_from_a_pod_that_its_budget_protects(site):
+    _, pod, draining = await blocked_drain(site)
+    draining.cancel()
+    await asyncio.sleep(400)
+    assert all(pod.node in each.receiving() for each in site.traffic.balancers.values())
+
+
+@played(**BUDGETED, services=("local",), timeout=600)
+async def test_an_uncordon_calls_off_an_eviction_that_was_let_go_but_that_a_budget_refuses(site):
+    _, pod, draining = await blocked_drain(site)
+    site.store.change("Service", "web0", annotations={"lbsync.io/handover": "off"})
+    await site.until(lambda: site.said("HandoverReleased"))
+    draining.cancel()
+    drainers.uncordon(site.store, pod.node)
+    assert await site.until(lambda: not site.store.get("Pod", pod.name).mark) < 10
+
+
+@played(kind="DaemonSet", nodes=3, max_surge=0, max_unavailable=1, hold_nodes=True)
+async def test_a_rollout_does_not_bring_a_drained_node_back(site):
+    (balancer,) = site.traffic.balancers.values()
+    await drainers.drain(site.kubernetes, "a", "kubectl")
+    with mock.patch.object(balancer, "add", wraps=balancer.add) as add:
+        site.change(revision="2")
+        await site.until(site.controller.has_rolled_out)
+    assert mock.call("a") not in add.call_args_list
+
+
+@played(kind="StatefulSet", nodes=5, apart=True, services=("local",), notice=4, start_seconds=0.5)
+async def test_a_drain_during_a_rollout_does_not_evict_the_next_pod_of_that_name(site):
+    pod, uids = site.store.get("Pod", "web-2"), set()
+    site.store.on("Pod", lambda _, each: each and each.name == pod.name and uids.add(each.uid))
+    site.change(revision="2")
+    await asyncio.sleep(0.5)
+    await drainers.drain(site.kubernetes, pod.node, "kubectl")
+    await site.until(site.controller.has_rolled_out)
+    await asyncio.sleep(100)
+    assert len(uids) == 2
+
+
+@played(replicas=2, services=("local",), notice=60)
+async def test_only_a_lasting_refusal_by_the_api_server_lets_pods_go(site):
+    """One that starts refuses everyone for a moment."""
+    await site.kubernetes.evict(site.kubernetes.pods()[0].name)
+    await site.until(lambda: site.said("HandoverDraining"))
+    refusal = mock.patch("lbsync.engine.handover.namespace.first_problem", return_value="missing permission")
+    with refusal:
+        site.store.change("Deployment", "web", min_ready=1)
+        await asyncio.sleep(10)
+    await asyncio.sleep(2)
+    assert site.said("HandoverFailed") == []
+    site.judge.excuse()
+    with refusal, mock.patch.object(site.judge, "_break"):
+        site.store.change("Deployment", "web", min_ready=0)
+        assert 20 <= await site.until(lambda: site.said("HandoverFailed")) < 25
 
 
 @played(replicas=3, services=("local",), notice=20)
