@@ -42,7 +42,9 @@ async def test_only_checked_servers_get_traffic_after_a_restart_and_no_client_is
     bench, haproxy, monkeypatch, how
 ):
     spec = await bench.serving(bench.a)
-    monkeypatch.setattr(records, "_LONGEST_HOLD", 60)  # so that the clients outwait a busy machine
+    monkeypatch.setattr(
+        records, "_LONGEST_HOLD", 5
+    )  # the clients wait this long, which outlasts a busy machine
     bench.provider = bench.restarted(check_interval="60s")
     await bench.provider.ensure(spec)
     bench.nodes["b"].healthy, bench.nodes["c"].frozen = False, True
