@@ -167,7 +167,7 @@ def _start_drain(step: Step, held: Held) -> Step:
     pod, now = held.pod, held.facts.now
     moving = [each for each in held.services if another_serves(held, each)]
     if bare := [each for each in held.services if each.name not in {other.name for other in moving}]:
-        why = "the one that was started does not serve" if held.mark.isolation else ""
+        why = "its ReplicaSet has started none that serves" if held.mark.isolation and held.evicted else ""
         why = why or policy_for(held).why_no_second_copy()
         message = f"No replacement can start first, because {why}. Requests to {_names(bare)} will fail."
         if not moving:

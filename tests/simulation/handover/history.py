@@ -202,8 +202,14 @@ def _ended_by_luck(site, act, acts):
     if len(acts) == 1:
         return False
     no_room = any(pod.state == "Unschedulable" for pod in pods)
-    no_spare = any(each.must_stay(0) >= each.expected for each in site.store.all("PodDisruptionBudget"))
-    return (no_spare or no_room) if act[1] == "drain" else no_room and not any(pod.mark for pod in pods)
+    budgets = site.store.all("PodDisruptionBudget")
+    no_spare = any(each.must_stay(0) >= each.expected for each in budgets)
+    if act[1] != "drain":  # a drain that never ends keeps asking for a surge that has no room
+        return no_room and (no_spare or not any(pod.mark for pod in pods))
+    # Another pod may crash in each run, and a stalled rollout never makes up for it.
+    stalled = any(pod.state == "ImagePullBackOff" for pod in pods)
+    used_up = stalled and "crash_pod" in names and any(not each.allowed for each in budgets)
+    return no_spare or no_room or used_up
 
 
 async def _ends(site, task, without, player):

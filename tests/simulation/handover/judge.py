@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lbsync.core.handover.facts import is_going
+from lbsync.core.handover.facts import is_deleted, is_going
 from lbsync.core.handover.mark import Cause
 from tests.simulation.handover.kubernetes import NAMES
 
@@ -91,11 +91,11 @@ class Judge:
 
     def _is_hopeless(self, pod, others, waited):
         site = self._site
-        if any(each.working and not is_going(each) for each in others):
+        staying = (each for each in others if not (is_going(each) or (site.runs_once and is_deleted(each))))
+        if any(each.working for each in staying):
             return False
-        blocked = any(each.state == "Unschedulable" for each in others) or any(
-            each.refusal for each in self._store.all("ReplicaSet")
-        )
+        is_full = sum(not each.finished for each in self._kubernetes.pods()) >= self._kubernetes.quota
+        blocked = is_full or any(each.state == "Unschedulable" for each in others)
         if site.runs_once or (blocked and waited > 25):
             return True
         stuck_for_long = all(each.created < self._store.now - waited - 290 for each in others)
