@@ -67,8 +67,12 @@ def _section(service, addresses, checks):
 
 
 def in_front_of(address, replicas):
-    """One address for the webhooks of several replicas, as a Service gives them inside a cluster."""
-    servers = "".join(f"    server replica-{n} {each}\n" for n, each in enumerate(replicas))
-    return HAProxy(
-        f"{_BASE}listen webhook\n    bind {address}\n    retries 3\n    option redispatch 1\n{servers}"
-    )
+    """One address for the replicas' webhooks. Like a Service, it never retries, and drops a dead one late."""
+    lines = [
+        "listen webhook",
+        f"bind {address}",
+        "balance random(1)",  # as kube-proxy picks
+        "default-server check inter 1s rise 1 fall 2",
+        *(f"server replica-{n} {each}" for n, each in enumerate(replicas)),
+    ]
+    return HAProxy(_BASE + "\n    ".join(lines) + "\n")

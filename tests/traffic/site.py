@@ -197,9 +197,9 @@ class Site:
         await eventually(lambda: self.load.stopped or self.load.requests >= goal, PATIENCE)
 
     @contextmanager
-    def outage(self):
+    def outage(self, since=None):
         """Around a fault that no controller can hide. What is lost meanwhile is counted apart."""
-        began = time.time()
+        began = since or time.time()
         yield
         self._outages.append((began, time.time()))
 

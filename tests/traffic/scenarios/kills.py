@@ -7,6 +7,7 @@ from tests.traffic.leftovers import controller_kind
 from tests.traffic.scenarios.base import EITHER, scenario
 from tests.traffic.waiting import until
 
+_FAILED_OPEN = "apiserver_admission_webhook_fail_open_count"
 _WORK = {
     "drain": ("a lone replica's drain", App("local")),
     "rollout": ("the rollout of a DaemonSet of 2", App("daemon")),
@@ -37,14 +38,27 @@ async def work_and_kill(site, app, phase, victim):
     assert not victim.running, f"no mark reached the phase {phase}"
 
 
+async def calls_failed_open(site):
+    async with site.cluster.session.get("/metrics") as reply:
+        lines = (await reply.text()).splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(_FAILED_OPEN))
+
+
 async def with_a_standby(site, app, phase):
+    """Requests may fail only if one of the API server's calls met the dead replica."""
     await build(site, app, replicas=2)
 
     async def leaders():
         return [each for each in site.balancers[0].controllers if await each.metric("lbsync_leader")]
 
     (leader,) = await until(leaders)
+    before = await calls_failed_open(site)
     await work_and_kill(site, app, phase, leader)
+    if calls := await calls_failed_open(site) - before:
+        site.note(f"calls that failed open: {calls:.0f}")
+        with site.outage(since=site.began):
+            await site.recovered()
+            await site.load.stop()
 
 
 async def for_good(site, app, phase):
