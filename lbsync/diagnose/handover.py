@@ -9,8 +9,9 @@ from lbsync.core.cluster.state import ClusterState
 from lbsync.core.handover.balancers import BalancerTimes
 from lbsync.core.handover.facts import Facts
 from lbsync.core.handover.model import TEMPLATE_HASH, OwnerReference, Pod, Workload
+from lbsync.core.handover.names import OPT_IN_LABEL
 from lbsync.core.handover.services import ServiceView, service_view, uses_handover
-from lbsync.core.model.annotations import read_options
+from lbsync.core.model.annotations import PREFIX, read_options
 from lbsync.core.model.objects import Endpoint, Service
 from lbsync.diagnose.components import CALICO, recognise
 from lbsync.diagnose.survey import Namespace, Survey
@@ -36,6 +37,17 @@ class Outlook:
         if not uses_handover(service, read_options(service.annotations)) or namespace.webhook_problem:
             return False
         return namespace.opted_in
+
+    def how_to_turn_on(self, service: Service) -> str:
+        """For a Service without handover, a sentence that names what is missing."""
+        options = read_options(service.annotations)
+        if options.paused or options.handover == "off":
+            annotation = PREFIX + ("paused" if options.paused else "handover")
+            return f"Turn on handover by removing the annotation {annotation} from Service {service.key}."
+        if self.survey.namespace_of(service).webhook_problem:
+            return "Turn on handover in the controller, or mend its webhook."
+        label = f"{OPT_IN_LABEL}=enabled on namespace {service.namespace}"
+        return f"Turn on handover, which needs its webhook and the label {label}."
 
     def times(self, service: Service) -> BalancerTimes:
         return self.view(service).times

@@ -258,8 +258,9 @@ def theirs(policy="Local", annotations=None):
         ("ab", [web(), workload(), ON], "none", "handover holds each"),
         ("ab", [theirs(), workload(), ON], "none", "handover holds each"),
         ("ab", [web(), ARGO, ON], "none", "handover holds each"),
-        ("ab", [noted("handover", "off"), workload(), ON], "degraded", "Turn on handover"),
-        ("ab", [noted("paused", "true"), workload(), ON], "degraded", "Turn on handover"),
+        ("ab", [noted("handover", "off"), workload(), ON], "degraded", "annotation lbsync.io/handover from"),
+        ("ab", [noted("paused", "true"), workload(), ON], "degraded", "annotation lbsync.io/paused from"),
+        ("ab", [web(), workload(), OFF], "degraded", "lbsync.io/handover=enabled on namespace default"),
         ("ab", [theirs(annotations={"metallb.io/address-pool": "p"}), workload(), ON], "degraded", "MetalLB"),
         ("ab", [theirs(), workload(), ON, EBPF], "degraded", "eBPF"),
         ("ab", [web(), workload(), ON, EBPF], "none", "handover holds each"),
@@ -324,6 +325,14 @@ def test_handover_pre_stop_and_budgets(drain, endpoints, items, risk, words):
 def test_the_verdict_says_no_more_than_is_known(cli, save, items, verdict, code):
     result = cli("preflight", "a", "-f", save([*nodes("abc"), web(), hosts("a", "b"), *items]))
     assert result.code == code and result.out.splitlines()[-1].startswith(f"{verdict}: ")
+
+
+@pytest.mark.parametrize(
+    ("item", "why"), [(web(), "without --provider"), (theirs(), "lbsync does not read another controller's")]
+)
+def test_it_says_why_health_was_not_checked(cli, save, item, why):
+    result = cli("preflight", "a", "-f", save([*nodes("abc"), item, hosts("a", "b"), workload(), ON]))
+    assert f"The health of default/web: {why}" in " ".join(result.out.split())
 
 
 def test_handover_needs_a_node_for_the_replacement(drain):

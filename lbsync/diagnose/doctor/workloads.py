@@ -135,7 +135,7 @@ def _check_timing(
     message = (
         f"It serves {join_first([each.key for each in services], 3)} without handover. {' '.join(sentences)}"
     )
-    fix = "Turn on handover, which needs no change to the pods."
+    fix = f"{outlook.how_to_turn_on(slowest)} The pods need no change."
     # A patch would replace a hook that is there, or be undone by the controller that owns the workload.
     keeps_hooks = "template" not in spec or pod.hook is Hook.NONE
     if keeps_hooks and workload.template and not workload.controller and workload.kind != "ReplicaSet":

@@ -13,7 +13,7 @@ from lbsync.diagnose.preflight.eviction import Eviction
 from lbsync.diagnose.preflight.moments import Moment, Stage, Viewer
 from lbsync.diagnose.preflight.risk import Risk, judge
 from lbsync.diagnose.survey import Survey
-from lbsync.util.phrases import join_first
+from lbsync.util.phrases import gathered, join_first
 
 __all__ = ["Forecast", "Risk", "forecast"]
 
@@ -85,11 +85,16 @@ def _forecast(rules: Rules, eviction: Eviction, now: Moment, cordoned: Moment, e
 
 
 def _unchecked(evictions: Sequence[Eviction], survey: Survey) -> list[str]:
-    keys = [each.service.key for each in evictions if not survey.members_of(each.service).health.reported]
-    why = (
-        "the provider gave none"
-        if survey.own_times
-        else "without --provider or a controller, it is not known"
-    )
-    health = [f"The health of {join_first(keys)}: {why}, so Ready nodes count as healthy."] if keys else []
-    return health + survey.unchecked
+    unread = (each.service for each in evictions if not survey.members_of(each.service).health.reported)
+    return [
+        f"The health of {join_first(keys)}: {why}, so Ready nodes count as healthy."
+        for why, keys in gathered((_why_no_health(each, survey), each.key) for each in unread).items()
+    ] + survey.unchecked
+
+
+def _why_no_health(service: Service, survey: Survey) -> str:
+    if not survey.looks_after(service):
+        return "lbsync does not read another controller's load balancer"
+    if survey.own_times:
+        return "the provider gave none"
+    return "without --provider or a controller that has one, it is not known"

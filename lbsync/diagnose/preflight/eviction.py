@@ -129,7 +129,7 @@ class Eviction:
                 f"{worst.sentence} Handover would prevent that; whether it is on is not known.", False
             )
         else:
-            yield Exposure(f"{worst.sentence} Turn on handover for it.", worst.known)
+            yield Exposure(f"{worst.sentence} {self._outlook.how_to_turn_on(self.service)}", worst.known)
 
     def _of_a_power_off(self) -> Iterator[Exposure]:
         survey, nodes = self._outlook.survey, {pod.node for pod in self._daemons}
