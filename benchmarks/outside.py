@@ -1,7 +1,5 @@
 """What handover costs for pods and EndpointSlices that are not in a handover."""
 
-import re
-
 from benchmarks import shapes
 from benchmarks.results import Failure, Job
 from benchmarks.session import running
@@ -10,9 +8,7 @@ from benchmarks.usage import memory_mib
 from tests.lab.cluster import path
 
 _PER_SLICE = 100
-_CALLS = re.compile(
-    r'^apiserver_admission_webhook_request_total\{.*name="endpointslices\.handover.*\} (\S+)', re.M
-)
+_CALLS = "apiserver_admission_webhook_request_total", 'name="endpointslices.handover'
 
 
 async def outside(site: Site, who: str, job: Job) -> None:
@@ -44,16 +40,11 @@ async def outside(site: Site, who: str, job: Job) -> None:
     await each([*pods, *slices], lambda item: site.send("POST", path(item["kind"]), item))
     job.add("memory", await share_mib() - without)
     async with running(site, who):
-        before = await _calls(site)
+        before = await site.cluster.counter(*_CALLS)
         await each(names, update)
-        job.add("calls", (after := await _calls(site)) - before)
+        job.add("calls", (after := await site.cluster.counter(*_CALLS)) - before)
         await update(names[0], shapes.TERMINATING)
-        if await _calls(site) == after:
+        if await site.cluster.counter(*_CALLS) == after:
             raise Failure("the API server counted no call even for a slice that is in a handover")
     await each(names, lambda name: site.cluster.delete("EndpointSlice", name))
     await site.send("DELETE", path("Pod"), {"gracePeriodSeconds": 0})
-
-
-async def _calls(site: Site) -> float:
-    async with site.cluster.session.get("/metrics") as reply:
-        return sum(map(float, _CALLS.findall(await reply.text())))

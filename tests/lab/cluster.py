@@ -150,6 +150,13 @@ class Cluster:
             and reason in (None, event["reason"])
         ]
 
+    async def counter(self, name, label=""):
+        """The sum of one of the API server's counters, over the samples whose labels contain `label`."""
+        async with self.session.get("/metrics") as reply:
+            lines = (await reply.text()).splitlines()
+        samples = (line for line in lines if line.startswith(f"{name}{{") and label in line)
+        return sum(float(line.rpartition(" ")[2]) for line in samples)
+
     async def token(self, account, namespace="default"):
         url = path("ServiceAccount", f"{account}/token", namespace)
         return (await self.request("POST", url, {"spec": {}}))["status"]["token"]

@@ -38,12 +38,6 @@ async def work_and_kill(site, app, phase, victim):
     assert not victim.running, f"no mark reached the phase {phase}"
 
 
-async def calls_failed_open(site):
-    async with site.cluster.session.get("/metrics") as reply:
-        lines = (await reply.text()).splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(_FAILED_OPEN))
-
-
 async def with_a_standby(site, app, phase):
     """Requests may fail only if one of the API server's calls met the dead replica."""
     await build(site, app, replicas=2)
@@ -52,9 +46,9 @@ async def with_a_standby(site, app, phase):
         return [each for each in site.balancers[0].controllers if await each.metric("lbsync_leader")]
 
     (leader,) = await until(leaders)
-    before = await calls_failed_open(site)
+    before = await site.cluster.counter(_FAILED_OPEN)
     await work_and_kill(site, app, phase, leader)
-    if calls := await calls_failed_open(site) - before:
+    if calls := await site.cluster.counter(_FAILED_OPEN) - before:
         site.note(f"calls that failed open: {calls:.0f}")
         with site.outage(since=site.began):
             await site.recovered()
