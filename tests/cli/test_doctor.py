@@ -429,7 +429,8 @@ def test_pod_timing(doctor, items, patched):
     assert [each["object"] for each in findings] == found
     for each in findings:
         patch = json.loads(each["fix"].split("'")[1])["spec"] if "kubectl" in each["fix"] else {}
-        assert set(patch) == patched and "lbsync.io/handover=enabled on namespace default" in each["fix"]
+        assert set(patch) == patched and each["fix"].startswith("Turn on handover")
+        assert "lbsync.io/handover=enabled on namespace default" in each["fix"]
 
 
 @pytest.mark.parametrize("hooks", [[["kong", "quit"]], [["sh", "-c", "sleep 60; stop"]], [30, ["drain"]]])

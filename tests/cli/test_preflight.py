@@ -224,6 +224,7 @@ IP_TARGETS = {f"{AWS}type": "external", f"{AWS}nlb-target-type": "ip"}
 BY_HASH = service("pinned", type="ClusterIP", selector={"pod-template-hash": "5f"})
 HASHED = pod("web-1-0", "ReplicaSet", labels=LABELS | {"pod-template-hash": "5f"})
 ARGO = pod("web-1-0", "ReplicaSet", owner_name="rollout-5f")
+BY_REMOVING = "Turn on handover by removing the annotation lbsync.io"
 EBPF = daemon_set("calico-node")
 EBPF["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "FELIX_BPFENABLED", "value": "true"}]
 
@@ -258,8 +259,8 @@ def theirs(policy="Local", annotations=None):
         ("ab", [web(), workload(), ON], "none", "handover holds each"),
         ("ab", [theirs(), workload(), ON], "none", "handover holds each"),
         ("ab", [web(), ARGO, ON], "none", "handover holds each"),
-        ("ab", [noted("handover", "off"), workload(), ON], "degraded", "annotation lbsync.io/handover from"),
-        ("ab", [noted("paused", "true"), workload(), ON], "degraded", "annotation lbsync.io/paused from"),
+        ("ab", [noted("handover", "off"), workload(), ON], "degraded", f"{BY_REMOVING}/handover from"),
+        ("ab", [noted("paused", "true"), workload(), ON], "degraded", f"{BY_REMOVING}/paused from"),
         ("ab", [web(), workload(), OFF], "degraded", "lbsync.io/handover=enabled on namespace default"),
         ("ab", [theirs(annotations={"metallb.io/address-pool": "p"}), workload(), ON], "degraded", "MetalLB"),
         ("ab", [theirs(), workload(), ON, EBPF], "degraded", "eBPF"),
